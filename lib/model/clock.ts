@@ -1,0 +1,45 @@
+export interface Clock {
+  nowMs(): number;
+  /** Resolves after the delay, or as soon as the signal aborts. Never rejects. */
+  sleep(delayMs: number, signal?: AbortSignal): Promise<void>;
+}
+
+export const SECOND_MS = 1000;
+export const MINUTE_MS = 60 * SECOND_MS;
+export const HOUR_MS = 60 * MINUTE_MS;
+export const DAY_MS = 24 * HOUR_MS;
+
+export const systemClock: Clock = {
+  nowMs: () => Date.now(),
+  sleep: (delayMs, signal) =>
+    new Promise((resolve) => {
+      if (signal?.aborted) return resolve();
+      const finish = () => {
+        clearTimeout(timer);
+        signal?.removeEventListener('abort', finish);
+        resolve();
+      };
+      const timer = setTimeout(finish, delayMs);
+      signal?.addEventListener('abort', finish);
+    }),
+};
+
+/** Runs `work` with a signal that aborts after the delay, or when `parent` does. */
+export async function withTimeLimit<T>(
+  clock: Clock,
+  limitMs: number,
+  parent: AbortSignal | undefined,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  const limit = new AbortController();
+  const abort = () => limit.abort();
+  if (parent?.aborted) abort();
+  parent?.addEventListener('abort', abort);
+  void clock.sleep(limitMs, limit.signal).then(abort);
+  try {
+    return await work(limit.signal);
+  } finally {
+    parent?.removeEventListener('abort', abort);
+    abort();
+  }
+}

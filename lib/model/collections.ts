@@ -1,0 +1,19 @@
+export const range = (count: number, start = 0): number[] => Array.from({ length: count }, (_, index) => start + index);
+
+export function chunk<Item>(items: readonly Item[], size: number): Item[][] {
+  return range(Math.ceil(items.length / size)).map((index) => items.slice(index * size, (index + 1) * size));
+}
+
+/** `Map.groupBy`, which Node 20 lacks. */
+export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) => Key): Map<Key, [Item, ...Item[]]> {
+  const groups = new Map<Key, [Item, ...Item[]]>();
+  for (const item of items) {
+    const key = keyOf(item);
+    const group = groups.get(key);
+    if (group) group.push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
+
+export const sum = (numbers: readonly number[]): number => numbers.reduce((total, number) => total + number, 0);

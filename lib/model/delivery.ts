@@ -1,0 +1,26 @@
+import { create } from '@bufbuild/protobuf';
+import { timestampFromMs } from '@bufbuild/protobuf/wkt';
+import { type AckId, formatAckId } from './ack-id.js';
+import { type ReceivedMessage, ReceivedMessageSchema } from './gen/google/pubsub/v1/pubsub_pb.js';
+import type { MessageContent } from './messages.js';
+import type { SubscriptionRecord } from './subscription.js';
+
+/** One leased message, on its way to a consumer. */
+export interface Delivery extends Omit<AckId, 'text'> {
+  attempt: number;
+  content: MessageContent;
+}
+
+export function toReceivedMessage({ settings }: SubscriptionRecord, delivery: Delivery): ReceivedMessage {
+  const { batch, index, content } = delivery;
+  return create(ReceivedMessageSchema, {
+    ackId: formatAckId(settings.name, delivery),
+    message: {
+      data: content.data,
+      attributes: content.attributes,
+      orderingKey: content.orderingKey,
+      messageId: String(batch.firstMessageId + index),
+      publishTime: timestampFromMs(batch.publishTimeMs),
+    },
+  });
+}

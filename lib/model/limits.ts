@@ -1,0 +1,25 @@
+// Google's limits, so that a program that works here works there.
+const DAY_SECONDS = 86_400;
+
+export const MAX_REQUEST_BYTES = 10 * 1024 * 1024;
+export const MAX_ACK_REQUEST_BYTES = 512 * 1024;
+export const MAX_DATA_BYTES = 10_000_000;
+export const MESSAGES_PER_PUBLISH = { min: 1, max: 1000 };
+export const MAX_ATTRIBUTES = 100;
+export const MAX_ATTRIBUTE_KEY_BYTES = 256;
+export const MAX_ATTRIBUTE_VALUE_BYTES = 1024;
+export const MAX_ORDERING_KEY_BYTES = 1024;
+export const MAX_PULL_MESSAGES = 1000;
+export const MAX_PULL_BYTES = 10_000_000;
+export const MAX_LABELS = 64;
+export const PAGE_SIZE = { min: 0, max: 1000, default: 100 };
+export const ACK_DEADLINE_SECONDS = { min: 10, max: 600, default: 10 };
+export const RETENTION_SECONDS = { min: 600, max: 31 * DAY_SECONDS, default: 7 * DAY_SECONDS };
+export const EXPIRATION_SECONDS = { min: DAY_SECONDS, max: Number.POSITIVE_INFINITY, default: 31 * DAY_SECONDS };
+
+// Pombo's own.
+
+/** Keeps a name, with a backlog's id after it, inside DynamoDB's 1,024-byte sort key. */
+export const MAX_PROJECT_BYTES = 255;
+/** No request type nests half as deep. */
+export const MAX_JSON_DEPTH = 32;

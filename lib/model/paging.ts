@@ -1,0 +1,49 @@
+import { crc32 } from 'node:zlib';
+import { checkRange, invalidArgument, quote } from './errors.js';
+import { PAGE_SIZE } from './limits.js';
+
+export interface PageRequest {
+  pageSize: number;
+  pageToken: string;
+}
+
+export interface Page<Item> {
+  items: Item[];
+  nextPageToken: string;
+}
+
+const MAX_POSITION_BYTES = 1024;
+
+// The checksum ties a token to its list, so that another list's token is refused instead of skipping results.
+const pageTokenFor = (list: string, position: string) =>
+  Buffer.from(`${crc32(`${list}\n${position}`).toString(36)}:${position}`).toString('base64url');
+
+function positionOf(list: string, pageToken: string): string {
+  const text = Buffer.from(pageToken, 'base64url').toString();
+  const position = text.slice(text.indexOf(':') + 1);
+  if (!position || Buffer.byteLength(position) > MAX_POSITION_BYTES || pageTokenFor(list, position) !== pageToken) {
+    throw invalidArgument(
+      `Invalid page token given (page_token=${quote(pageToken)}). Use one that this list returned.`,
+    );
+  }
+  return position;
+}
+
+/** Takes one page from a listing that yields items in order of position, starting after a given one. */
+export async function takePage<Item>(
+  list: string,
+  request: PageRequest,
+  listAfter: (position: string | undefined, countHint: number) => AsyncIterable<[position: string, item: Item]>,
+): Promise<Page<Item>> {
+  checkRange('page_size', request.pageSize, PAGE_SIZE);
+  const size = request.pageSize || PAGE_SIZE.default;
+  const start = request.pageToken ? positionOf(list, request.pageToken) : undefined;
+  const items: Item[] = [];
+  let lastPosition = '';
+  for await (const [position, item] of listAfter(start, size + 1)) {
+    if (items.length === size) return { items, nextPageToken: pageTokenFor(list, lastPosition) };
+    items.push(item);
+    lastPosition = position;
+  }
+  return { items, nextPageToken: '' };
+}

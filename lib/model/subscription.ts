@@ -1,0 +1,87 @@
+import { create } from '@bufbuild/protobuf';
+import { durationFromMs, durationMs } from '@bufbuild/protobuf/wkt';
+import { MINUTE_MS } from './clock.js';
+import { invalidArgument } from './errors.js';
+import { ExpirationPolicySchema, type Subscription, SubscriptionSchema } from './gen/google/pubsub/v1/pubsub_pb.js';
+import { ACK_DEADLINE_SECONDS, EXPIRATION_SECONDS, RETENTION_SECONDS } from './limits.js';
+import { parseName } from './names.js';
+import type { Resource } from './resource.js';
+import { checkedDuration, checkLabels, type FieldRules, supportedSettings } from './settings.js';
+
+export interface SubscriptionRecord extends Resource<Subscription> {
+  topicUid: string;
+  backlogId: string;
+  /** The last activity, up to `ACTIVITY_RESOLUTION_MS` early. */
+  activeAtMs: number;
+  /** Messages published up to this moment had expired when the retention last changed, and stay so. */
+  expiredUntilMs: number;
+}
+
+/** Activity is written at most this often, and expiration waits this much longer so that it is never early. */
+export const ACTIVITY_RESOLUTION_MS = MINUTE_MS;
+
+export const SUBSCRIPTION_FIELDS: FieldRules = {
+  mutable: ['labels', 'ack_deadline_seconds', 'message_retention_duration', 'expiration_policy'],
+  fixed: ['name', 'topic', 'detached'],
+  ignored: ['state', 'topic_message_retention_duration', 'analytics_hub_subscription_info'],
+};
+
+export function checkAckDeadline(seconds: number, minSeconds = ACK_DEADLINE_SECONDS.min): void {
+  if (seconds >= minSeconds && seconds <= ACK_DEADLINE_SECONDS.max) return;
+  throw invalidArgument(
+    `Invalid ack deadline given (ack_deadline=${seconds}). It must be ${minSeconds} to ${ACK_DEADLINE_SECONDS.max} seconds.`,
+  );
+}
+
+function fillLifetimes(settings: Subscription): void {
+  const retention = checkedDuration('message_retention_duration', settings.messageRetentionDuration, RETENTION_SECONDS);
+  settings.messageRetentionDuration = retention;
+  settings.expirationPolicy ??= create(ExpirationPolicySchema, {
+    ttl: durationFromMs(EXPIRATION_SECONDS.default * 1000),
+  });
+  const { ttl } = settings.expirationPolicy;
+  if (ttl && durationMs(checkedDuration('expiration_policy.ttl', ttl, EXPIRATION_SECONDS)) < durationMs(retention)) {
+    throw invalidArgument(
+      `The subscription's expiration_policy.ttl (${ttl.seconds}s) cannot be shorter than its message_retention_duration (${retention.seconds}s).`,
+    );
+  }
+}
+
+/** The settings to store for a requested subscription, with Google's defaults filled in. */
+export function subscriptionSettings(requested: Subscription): Subscription {
+  parseName(requested.name, 'subscriptions');
+  parseName(requested.topic, 'topics');
+  const settings = supportedSettings(SubscriptionSchema, requested, SUBSCRIPTION_FIELDS);
+  checkLabels(settings.labels);
+  settings.ackDeadlineSeconds ||= ACK_DEADLINE_SECONDS.default;
+  checkAckDeadline(settings.ackDeadlineSeconds);
+  fillLifetimes(settings);
+  return settings;
+}
+
+export function retentionMs({ settings }: SubscriptionRecord): number {
+  return settings.messageRetentionDuration ? durationMs(settings.messageRetentionDuration) : 0;
+}
+
+/** Messages published at or before the returned moment are out of retention. */
+export function retentionCutoffMs(subscription: SubscriptionRecord, nowMs: number): number {
+  return Math.max(subscription.expiredUntilMs, nowMs - retentionMs(subscription));
+}
+
+export function idleExpiryMs({ settings, activeAtMs }: SubscriptionRecord): number {
+  const ttl = settings.expirationPolicy?.ttl;
+  return ttl ? activeAtMs + ACTIVITY_RESOLUTION_MS + durationMs(ttl) : Number.POSITIVE_INFINITY;
+}
+
+export function isVisible(subscription: SubscriptionRecord, nowMs: number): boolean {
+  return subscription.creatingSinceMs === undefined && nowMs < idleExpiryMs(subscription);
+}
+
+/** A creation takes a few calls. One that has not finished by now has died. */
+const CREATION_LIMIT_MS = MINUTE_MS;
+
+/** Whether the record is left over from an expired subscription, or from a creation that died. */
+export function isDefunct(subscription: SubscriptionRecord, nowMs: number): boolean {
+  const { creatingSinceMs } = subscription;
+  return nowMs >= (creatingSinceMs === undefined ? idleExpiryMs(subscription) : creatingSinceMs + CREATION_LIMIT_MS);
+}

@@ -1,0 +1,34 @@
+import { DynamoDBClient } from '@aws-sdk/client-dynamodb';
+import { SQSClient } from '@aws-sdk/client-sqs';
+import { PubSubError } from '../model/errors.js';
+
+export interface AwsClients {
+  dynamodb: DynamoDBClient;
+  sqs: SQSClient;
+}
+
+/** Clients that take their region and credentials from the usual chain. */
+export function awsClients(): AwsClients {
+  // Without a timeout, one stalled connection would use up the whole request instead of being retried.
+  const requestHandler = { connectionTimeout: 2000, requestTimeout: 5000, throwOnRequestTimeout: true };
+  return {
+    dynamodb: new DynamoDBClient({ requestHandler, cacheMiddleware: true }),
+    sqs: new SQSClient({ requestHandler, cacheMiddleware: true, useQueueUrlAsEndpoint: false }),
+  };
+}
+
+const THROTTLED = /Throttl|ProvisionedThroughputExceeded|RequestLimitExceeded/;
+
+/**
+ * Rethrows what the SDK gave up on. A passing fault becomes UNAVAILABLE, the one status that Google's clients retry
+ * for every method. A request that AWS refused outright is a bug or a missing permission, and stays as it is.
+ */
+export function rethrowAwsError(error: unknown): never {
+  const { name, $metadata } = error as Error & { $metadata?: { httpStatusCode?: number } };
+  const httpStatus = $metadata?.httpStatusCode ?? 0;
+  if (THROTTLED.test(name) || httpStatus === 429) {
+    throw new PubSubError('UNAVAILABLE', 'AWS is throttling requests to storage. Try again.', { cause: error });
+  }
+  if (httpStatus >= 400 && httpStatus < 500) throw error;
+  throw new PubSubError('UNAVAILABLE', 'Storage did not answer. Try again.', { cause: error });
+}

@@ -1,0 +1,103 @@
+import { LRUCache } from 'lru-cache';
+import type { TopicRecord } from '../model/topic.js';
+import { type DueRow, dueRows } from './due-index.js';
+import { allOf, expr, ITEM_EXISTS, ITEM_IS_NEW } from './expression.js';
+import type { Key, Table } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+export interface BacklogAddress {
+  topicUid: string;
+  /** The name of the resource that the backlog belongs to. */
+  owner: string;
+  id: string;
+}
+
+/** A set of entries. While it is attached to a topic, every publish adds to it. */
+export interface Backlog extends BacklogAddress {
+  topicName: string;
+  /** When its owner was found to have let go of it. */
+  retiredAtMs?: number;
+  /** When maintenance next looks at it. */
+  dueAtMs: number;
+}
+
+const MAINTENANCE_SHARD = 'maintenance';
+const CACHED_BACKLOGS = 50_000;
+
+const partitionOf = (topicUid: string) => `${KEY_PREFIX.backlog}${topicUid}`;
+
+// A space sorts before every character of an id, so backlogs list in the order of their owners' names.
+const keyOf = ({ topicUid, owner, id }: BacklogAddress): Key => ({ pk: partitionOf(topicUid), sk: `${owner} ${id}` });
+
+const visitOf = (backlog: Backlog): DueRow => ({ ...keyOf(backlog), dueAtMs: backlog.dueAtMs });
+
+export class BacklogStore {
+  readonly #table: Table;
+  readonly #byTopic = new LRUCache<string, { revision: number; backlogs: Backlog[] }>({
+    maxSize: CACHED_BACKLOGS,
+    sizeCalculation: ({ backlogs }) => backlogs.length + 1,
+  });
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  /** Publishers see the backlog once the topic's revision has been raised. */
+  async add(backlog: Backlog): Promise<void> {
+    await this.#table.put({ ...backlog, ...keyOf(backlog), dueShard: MAINTENANCE_SHARD }, ITEM_IS_NEW);
+  }
+
+  /** Yields pages of a topic's backlogs, retired ones too, in order of owner. */
+  list(topicUid: string, afterOwner?: string, pageSize?: number): AsyncGenerator<Backlog[]> {
+    const ofTopic = expr`#pk = ${partitionOf(topicUid)}`;
+    const where = afterOwner === undefined ? ofTopic : allOf(ofTopic, expr`#sk > ${`${afterOwner}!`}`);
+    return this.#table.query<Backlog>({ where, pageSize });
+  }
+
+  async attachedNow(topicUid: string): Promise<Backlog[]> {
+    const backlogs: Backlog[] = [];
+    for await (const page of this.list(topicUid)) backlogs.push(...page);
+    return backlogs.filter((backlog) => backlog.retiredAtMs === undefined);
+  }
+
+  /** At least the backlogs that were attached when the topic was read. */
+  async attachedAt({ uid, revision }: TopicRecord): Promise<Backlog[]> {
+    const cached = this.#byTopic.get(uid);
+    if (cached && cached.revision >= revision) return cached.backlogs;
+    const backlogs = await this.attachedNow(uid);
+    this.#byTopic.set(uid, { revision, backlogs });
+    return backlogs;
+  }
+
+  dueForVisit(nowMs: number): AsyncGenerator<DueRow[]> {
+    return dueRows(this.#table, MAINTENANCE_SHARD, { fromMs: 0, untilMs: nowMs }, 100);
+  }
+
+  /** Sets the next visit, which cancels any other. */
+  async scheduleVisit(address: BacklogAddress, dueAtMs: number): Promise<DueRow | undefined> {
+    const backlog = await this.#table.update<Backlog>(
+      keyOf(address),
+      { set: [expr`#dueAtMs = ${dueAtMs}`] },
+      ITEM_EXISTS,
+    );
+    return backlog && visitOf(backlog);
+  }
+
+  /** Moves a visit unless someone else has. Of several workers woken for one visit, only one gets past this. */
+  async moveVisit(visit: DueRow, dueAtMs: number): Promise<{ backlog: Backlog; visit: DueRow } | undefined> {
+    const backlog = await this.#table.update<Backlog>(
+      visit,
+      { set: [expr`#dueAtMs = ${dueAtMs}`] },
+      expr`#dueAtMs = ${visit.dueAtMs}`,
+    );
+    return backlog && { backlog, visit: visitOf(backlog) };
+  }
+
+  async retire(address: BacklogAddress, nowMs: number): Promise<void> {
+    await this.#table.update(keyOf(address), { set: [expr`#retiredAtMs = ${nowMs}`] }, ITEM_EXISTS);
+  }
+
+  async delete(address: BacklogAddress): Promise<void> {
+    await this.#table.delete(keyOf(address));
+  }
+}

@@ -1,0 +1,100 @@
+import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
+import { brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib';
+import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { LRUCache } from 'lru-cache';
+import type { Batch } from '../model/batch.js';
+import { DAY_MS } from '../model/clock.js';
+import { range } from '../model/collections.js';
+import { mapConcurrently } from '../model/concurrency.js';
+import { PubSubError } from '../model/errors.js';
+import { PublishRequestSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import type { MessageContent } from '../model/messages.js';
+import { type Key, type Table, toTtlSeconds } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+/** What an entry holds of a body: a tiny one itself, or the only kind of copy of the key that opens it. */
+export type BodyRef = { inline: Uint8Array } | { key: Uint8Array; parts: number };
+
+interface BodyPart extends Key {
+  data: Uint8Array;
+  expiresAtSec: number;
+}
+
+/** Leaves the entry under 1 KB, so that its writes still cost one unit. */
+const MAX_INLINE_BYTES = 640;
+const PART_BYTES = 390 * 1024;
+const CACHE_BYTES = 32 * 1024 * 1024;
+const CIPHER = 'aes-256-gcm';
+const TAG_BYTES = 16;
+/** A key encrypts one body and nothing else, so a fixed nonce is safe. */
+const NONCE = Buffer.alloc(12);
+
+/** A day past the longest retention, so that raising a retention never finds data missing. */
+export const dataExpirySec = (batch: Batch): number => toTtlSeconds(batch.publishTimeMs + 32 * DAY_MS);
+
+export const bodyPartition = (batch: Batch): string => `${KEY_PREFIX.body}${batch.firstMessageId}`;
+
+const partKey = (batch: Batch, part: number): Key => ({ pk: bodyPartition(batch), sk: String(part) });
+
+function compress(messages: readonly MessageContent[]): Buffer {
+  const contents = messages.map(({ data, attributes, orderingKey }) => ({ data, attributes, orderingKey }));
+  const encoded = toBinary(PublishRequestSchema, create(PublishRequestSchema, { messages: contents }));
+  // Higher qualities cost several times the CPU and save little.
+  return brotliCompressSync(encoded, { params: { [constants.BROTLI_PARAM_QUALITY]: 2 } });
+}
+
+function encrypt(plain: Buffer, key: Uint8Array): Buffer {
+  const cipher = createCipheriv(CIPHER, key, NONCE);
+  return Buffer.concat([cipher.update(plain), cipher.final(), cipher.getAuthTag()]);
+}
+
+function decrypt(sealed: Buffer, key: Uint8Array): Buffer {
+  const decipher = createDecipheriv(CIPHER, key, NONCE, { authTagLength: TAG_BYTES });
+  decipher.setAuthTag(sealed.subarray(-TAG_BYTES));
+  return Buffer.concat([decipher.update(sealed.subarray(0, -TAG_BYTES)), decipher.final()]);
+}
+
+/** Message data, written once however many backlogs want it. It is erased by deleting the entries with its key. */
+export class BodyStore {
+  readonly #table: Table;
+  readonly #cache = new LRUCache<number, readonly MessageContent[]>({ maxSize: CACHE_BYTES });
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  async write(batch: Batch, messages: readonly MessageContent[]): Promise<BodyRef> {
+    const compressed = compress(messages);
+    if (compressed.length <= MAX_INLINE_BYTES) return { inline: compressed };
+    const key = randomBytes(32);
+    const sealed = encrypt(compressed, key);
+    const parts = Math.ceil(sealed.length / PART_BYTES);
+    await mapConcurrently(range(parts), (part) =>
+      this.#table.put<BodyPart>({
+        ...partKey(batch, part),
+        data: sealed.subarray(part * PART_BYTES, (part + 1) * PART_BYTES),
+        expiresAtSec: dataExpirySec(batch),
+      }),
+    );
+    return { key, parts };
+  }
+
+  /** Throws DATA_LOSS if the body is missing or damaged. */
+  async read(batch: Batch, ref: BodyRef): Promise<readonly MessageContent[]> {
+    const cached = this.#cache.get(batch.firstMessageId);
+    if (cached) return cached;
+    const parts = await mapConcurrently(range('parts' in ref ? ref.parts : 0), (part) =>
+      this.#table.get<BodyPart>(partKey(batch, part)),
+    );
+    try {
+      const sealed = Buffer.concat(parts.map((part) => part?.data ?? Buffer.alloc(0)));
+      const compressed = 'inline' in ref ? ref.inline : decrypt(sealed, ref.key);
+      const { messages } = fromBinary(PublishRequestSchema, brotliDecompressSync(compressed));
+      if (messages.length !== batch.messageCount) throw new Error(`The body holds ${messages.length} messages.`);
+      if ('key' in ref) this.#cache.set(batch.firstMessageId, messages, { size: batch.totalBytes });
+      return messages;
+    } catch (cause) {
+      throw new PubSubError('DATA_LOSS', `The stored data of message ${batch.firstMessageId} is damaged.`, { cause });
+    }
+  }
+}

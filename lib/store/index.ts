@@ -1,0 +1,31 @@
+import type { Clock } from '../model/clock.js';
+import { SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import type { TopicRecord } from '../model/topic.js';
+import type { AwsClients } from './aws.js';
+import { BacklogStore } from './backlogs.js';
+import { BodyStore } from './bodies.js';
+import { Counters } from './counters.js';
+import type { StorageNames } from './deployment-names.js';
+import type { DueRow } from './due-index.js';
+import { EntryStore } from './entries.js';
+import { WakeUpQueue } from './queue.js';
+import { Reclaimer } from './reclaimer.js';
+import { ResourceStore } from './resources.js';
+import { Table } from './table.js';
+
+export type Store = ReturnType<typeof createStore>;
+
+export function createStore(clients: AwsClients, names: StorageNames, clock: Clock) {
+  const table = new Table(clients.dynamodb, names.tableName, clock);
+  return {
+    topics: new ResourceStore<TopicRecord>(table, 'topics', TopicSchema),
+    subscriptions: new ResourceStore<SubscriptionRecord>(table, 'subscriptions', SubscriptionSchema),
+    backlogs: new BacklogStore(table),
+    bodies: new BodyStore(table),
+    entries: new EntryStore(table),
+    counters: new Counters(table),
+    reclaimer: new Reclaimer(table),
+    maintenanceQueue: new WakeUpQueue<DueRow>(clients.sqs, names.maintenanceQueueUrl, clock),
+  };
+}

@@ -1,0 +1,53 @@
+// How leases are spelled in an item. An item of over 1 KB costs twice as much to write, so they are short.
+import { groupBy, range } from '../model/collections.js';
+import type { Lease, Leases } from '../model/leases.js';
+
+/** Spells sorted indexes as `0-4,7`. */
+export function formatIndexes(indexes: readonly number[]): string {
+  const runs = groupBy(indexes.entries(), ([position, index]) => index - position);
+  return [...runs.values()]
+    .map(([[, first], ...rest]) => (rest.length > 0 ? `${first}-${first + rest.length}` : first))
+    .join(',');
+}
+
+export function parseIndexes(text: string): number[] {
+  if (!/^\d{1,2}([-,]\d{1,2})*$/.test(text)) throw new Error('Malformed list of messages.');
+  return text.split(',').flatMap((run) => {
+    const [first = 0, last = first] = run.split('-').map(Number);
+    return range(last - first + 1, first);
+  });
+}
+
+/** Spells one token's leases as groups of `end:attempt:indexes`, with `!` after the attempt once acked. */
+export function formatLeases(leases: Iterable<[number, Lease]>): string {
+  const groups = groupBy(leases, ([, l]) => `${l.endsAtMs.toString(36)}:${l.attempt}${l.acked ? '!' : ''}`);
+  return [...groups]
+    .map(([terms, group]) => `${terms}:${formatIndexes(group.map(([index]) => index).sort((a, b) => a - b))}`)
+    .join(';');
+}
+
+export function parseLeases(token: string, text: string): Leases {
+  return new Map(
+    text.split(';').flatMap((group) => {
+      const [, end = '', attempt, acked, indexes = ''] = /^([0-9a-z]+):(\d+)(!?):(.*)$/.exec(group) ?? [];
+      const lease = { token, endsAtMs: Number.parseInt(end, 36), attempt: Number(attempt), acked: acked === '!' };
+      return parseIndexes(indexes).map((index) => [index, lease] as const);
+    }),
+  );
+}
+
+const FIELD = 1000n;
+
+/**
+ * A first lease is a number, because its writer does not know which messages it will get: DynamoDB adds the cursor,
+ * as it stands at that moment, into the last three digits.
+ */
+export const firstLeaseBase = (endsAtMs: number, count: number): bigint =>
+  (BigInt(endsAtMs) * FIELD + BigInt(count)) * FIELD;
+
+export function parseFirstLease(token: string, packed: bigint, members: readonly number[]): Leases {
+  const start = Number(packed % FIELD);
+  const count = Number((packed / FIELD) % FIELD);
+  const lease = { token, endsAtMs: Number(packed / FIELD / FIELD), attempt: 1, acked: false };
+  return new Map(members.slice(start, start + count).map((index) => [index, lease]));
+}

@@ -1,0 +1,60 @@
+import {
+  DeleteMessageCommand,
+  ReceiveMessageCommand,
+  SendMessageBatchCommand,
+  type SQSClient,
+} from '@aws-sdk/client-sqs';
+import type { Clock } from '../model/clock.js';
+import { chunk } from '../model/collections.js';
+import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { rethrowAwsError } from './aws.js';
+
+const MAX_BATCH_ENTRIES = 10;
+
+export interface ReceivedWakeUp {
+  body: string;
+  /** Keeps SQS from delivering it again. */
+  finish(): Promise<void>;
+}
+
+/** An SQS queue of wake-ups. Each points at work that the table records, so losing one only delays that work. */
+export class WakeUpQueue<WakeUp> {
+  readonly #client: SQSClient;
+  readonly #url: string;
+  readonly #clock: Clock;
+
+  constructor(client: SQSClient, url: string, clock: Clock) {
+    this.#client = client;
+    this.#url = url;
+    this.#clock = clock;
+  }
+
+  async send(wakeUps: readonly WakeUp[]): Promise<void> {
+    await mapConcurrently(chunk(wakeUps, MAX_BATCH_ENTRIES), (group) => {
+      let pending = group.map((wakeUp, index) => ({ Id: String(index), MessageBody: JSON.stringify(wakeUp) }));
+      return untilSettled(this.#clock, async () => {
+        const command = new SendMessageBatchCommand({ QueueUrl: this.#url, Entries: pending });
+        const { Failed = [] } = await this.#client.send(command).catch(rethrowAwsError);
+        pending = pending.filter((entry) => Failed.some((failure) => failure.Id === entry.Id));
+        return pending.length > 0 ? TRY_AGAIN : undefined;
+      });
+    });
+  }
+
+  /** For hosts that have no Lambda service to poll for them. */
+  async receive(waitSeconds: number, abortSignal?: AbortSignal): Promise<ReceivedWakeUp[]> {
+    const QueueUrl = this.#url;
+    const command = new ReceiveMessageCommand({
+      QueueUrl,
+      MaxNumberOfMessages: MAX_BATCH_ENTRIES,
+      WaitTimeSeconds: waitSeconds,
+    });
+    const { Messages = [] } = await this.#client.send(command, { abortSignal }).catch(rethrowAwsError);
+    return Messages.map(({ Body = '', ReceiptHandle }) => ({
+      body: Body,
+      finish: async () => {
+        await this.#client.send(new DeleteMessageCommand({ QueueUrl, ReceiptHandle })).catch(rethrowAwsError);
+      },
+    }));
+  }
+}

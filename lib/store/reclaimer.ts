@@ -1,0 +1,39 @@
+import { parseBatchKey } from '../model/batch.js';
+import { mapConcurrently } from '../model/concurrency.js';
+import { bodyPartition } from './bodies.js';
+import { expr } from './expression.js';
+import type { Key, Table } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+/**
+ * Frees space on an embedded table, which has no TTL. Scans and deletes cost nothing there, so it also removes the
+ * bodies that no entry can open any more, which on AWS wait for their TTL.
+ */
+export class Reclaimer {
+  readonly #table: Table;
+  #unreferencedLastTime = new Set<string>();
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  async reclaim(nowMs: number, signal?: AbortSignal): Promise<void> {
+    const nowSec = Math.floor(nowMs / 1000);
+    const bodyParts: Key[] = [];
+    const referenced = new Set<string>();
+    for await (const page of this.#table.scan<Key & { expiresAtSec?: number }>(expr`#pk, #sk, #expiresAtSec`)) {
+      if (signal?.aborted) return;
+      for (const item of page) {
+        const batch = item.pk.startsWith(KEY_PREFIX.entry) && parseBatchKey(item.sk);
+        if (batch) referenced.add(bodyPartition(batch));
+        else if (item.pk.startsWith(KEY_PREFIX.body)) bodyParts.push(item);
+      }
+      const expired = page.filter((item) => item.expiresAtSec !== undefined && item.expiresAtSec <= nowSec);
+      await mapConcurrently(expired, (item) => this.#table.delete(item, expr`#expiresAtSec <= ${nowSec}`));
+    }
+    // A publish writes the body before its entries, so one sighting without them proves nothing.
+    const unreferenced = bodyParts.filter((part) => !referenced.has(part.pk));
+    await this.#table.deleteAll(unreferenced.filter((part) => this.#unreferencedLastTime.has(part.pk)));
+    this.#unreferencedLastTime = new Set(unreferenced.map((part) => part.pk));
+  }
+}

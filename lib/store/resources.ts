@@ -1,0 +1,102 @@
+import { type DescMessage, fromJsonString, type MessageShape, toJsonString } from '@bufbuild/protobuf';
+import { DAY_MS } from '../model/clock.js';
+import { failedPrecondition } from '../model/errors.js';
+import { newUid } from '../model/ids.js';
+import { type Collection, parseName } from '../model/names.js';
+import type { Resource } from '../model/resource.js';
+import { allOf, expr, ITEM_IS_NEW } from './expression.js';
+import { type Key, type Table, toTtlSeconds } from './table.js';
+import { FORMAT_VERSION, KEY_PREFIX } from './table-definition.js';
+
+interface ResourceItem extends Key {
+  format: number;
+  settings: string;
+  /** Lets a write that the SDK repeats recognise its first attempt. */
+  writeId?: string;
+  expiresAtSec?: number;
+}
+
+const sameResource = (uid: string) => expr`#uid = ${uid}`;
+const unchanged = ({ uid, revision }: Resource<unknown>) => allOf(sameResource(uid), expr`#revision = ${revision}`);
+
+/** One kind of resource. A project's resources share a partition key, so that lists are consistent too. */
+export class ResourceStore<Stored extends Resource<{ name: string }>> {
+  readonly #table: Table;
+  readonly #collection: Collection;
+  readonly #schema: DescMessage;
+
+  constructor(table: Table, collection: Collection, schema: DescMessage) {
+    this.#table = table;
+    this.#collection = collection;
+    this.#schema = schema;
+  }
+
+  async get(name: string): Promise<Stored | undefined> {
+    const item = await this.#table.get<ResourceItem>(this.#key(name));
+    return item && this.#decode(item);
+  }
+
+  /** Yields a project's resources with their ids, in order of id. */
+  async *list(project: string, afterId: string | undefined, pageSize: number): AsyncGenerator<[string, Stored]> {
+    const inProject = expr`#pk = ${this.#partition(project)}`;
+    const where = afterId === undefined ? inProject : allOf(inProject, expr`#sk > ${afterId}`);
+    for await (const page of this.#table.query<ResourceItem>({ where, pageSize })) {
+      for (const item of page) yield [item.sk, this.#decode(item)];
+    }
+  }
+
+  /** Stores the record unless its name is taken, and returns whatever has the name afterwards. */
+  async insert(record: Stored): Promise<Stored | undefined> {
+    return (await this.#table.put(this.#encode(record), ITEM_IS_NEW)) ? record : this.get(record.settings.name);
+  }
+
+  /** Returns the changed record, or nothing if another write came first, or if one came after a repeat of this. */
+  async update(record: Stored, changes: Partial<Stored>): Promise<Stored | undefined> {
+    const updated = { ...record, ...changes, revision: record.revision + 1 };
+    const item = { ...this.#encode(updated), writeId: newUid() };
+    const isRepeat = expr`#writeId = ${item.writeId} AND #revision = ${updated.revision}`;
+    return (await this.#table.put(item, expr`(${unchanged(record)}) OR (${isRepeat})`)) ? updated : undefined;
+  }
+
+  /** Makes every instance drop what it cached by this resource's revision. Says whether the resource exists. */
+  async raiseRevision(name: string, uid: string): Promise<boolean> {
+    return (
+      (await this.#table.update(this.#key(name), { add: [expr`#revision ${1}`] }, sameResource(uid))) !== undefined
+    );
+  }
+
+  /** Leaves alone a later resource of the same name. */
+  async delete(record: Stored): Promise<void> {
+    await this.#table.delete(this.#key(record.settings.name), sameResource(record.uid));
+  }
+
+  deleteIfUnchanged(record: Stored): Promise<boolean> {
+    return this.#table.delete(this.#key(record.settings.name), unchanged(record));
+  }
+
+  #partition(project: string): string {
+    return `${KEY_PREFIX.resource}projects/${project}/${this.#collection}`;
+  }
+
+  #key(name: string): Key {
+    const { project, id } = parseName(name, this.#collection);
+    return { pk: this.#partition(project), sk: id };
+  }
+
+  #encode(record: Stored): ResourceItem {
+    const settings = toJsonString(this.#schema, record.settings as unknown as MessageShape<DescMessage>);
+    // A creator can die before it leaves anything that the sweep would find.
+    const expiresAtSec = record.creatingSinceMs && toTtlSeconds(record.creatingSinceMs + DAY_MS);
+    return { ...record, ...this.#key(record.settings.name), format: FORMAT_VERSION, settings, expiresAtSec };
+  }
+
+  // Every request starts from a resource, so this check also keeps an older server off a newer one's messages.
+  #decode({ pk, sk, format, settings, writeId, expiresAtSec, ...rest }: ResourceItem): Stored {
+    if (format > FORMAT_VERSION) {
+      throw failedPrecondition(
+        `${sk} is stored in format ${format}, and this version of Pombo reads up to format ${FORMAT_VERSION}. Upgrade Pombo.`,
+      );
+    }
+    return { ...rest, settings: fromJsonString(this.#schema, settings) } as unknown as Stored;
+  }
+}

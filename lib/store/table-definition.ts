@@ -1,0 +1,20 @@
+// The table, as both CDK and the embedded engine create it. docs/architecture.md describes its items.
+
+export const TABLE = {
+  partitionKey: 'pk',
+  sortKey: 'sk',
+  ttlAttribute: 'expiresAtSec',
+  dueIndex: { name: 'due', partitionKey: 'dueShard', sortKey: 'dueAtMs' },
+} as const;
+
+/** Raise this when stored data changes in a way that an earlier version would misread. */
+export const FORMAT_VERSION = 1;
+
+/** How each kind of item's partition key begins. IAM policies grant writes by these. */
+export const KEY_PREFIX = {
+  resource: 'resources#',
+  backlog: 'backlogs#',
+  entry: 'entries#',
+  body: 'body#',
+  counter: 'counter#',
+} as const;

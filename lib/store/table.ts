@@ -1,0 +1,143 @@
+import {
+  type AttributeValue,
+  BatchWriteItemCommand,
+  DeleteItemCommand,
+  type DynamoDBClient,
+  GetItemCommand,
+  PutItemCommand,
+  QueryCommand,
+  ScanCommand,
+  UpdateItemCommand,
+  type WriteRequest,
+} from '@aws-sdk/client-dynamodb';
+import { marshall, unmarshall } from '@aws-sdk/util-dynamodb';
+import type { Clock } from '../model/clock.js';
+import { chunk } from '../model/collections.js';
+import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { rethrowAwsError } from './aws.js';
+import { type Changes, type Expression, renderExpressions, updateExpression } from './expression.js';
+
+export interface Key {
+  pk: string;
+  sk: string;
+}
+
+export interface Query {
+  where: Expression;
+  /** Queries of the table are consistent. Those of an index cannot be. */
+  index?: string;
+  attributes?: Expression;
+  pageSize?: number;
+}
+
+const MAX_BATCH_WRITES = 25;
+
+const keyOf = ({ pk, sk }: Key) => ({ pk: { S: pk }, sk: { S: sk } });
+
+/** DynamoDB's TTL takes seconds, and silently never expires a value in milliseconds. */
+export const toTtlSeconds = (momentMs: number): number => Math.ceil(momentMs / 1000);
+
+function conditionFailed(error: unknown): undefined {
+  if ((error as Error).name !== 'ConditionalCheckFailedException') rethrowAwsError(error);
+}
+
+/**
+ * DynamoDB's calls on plain objects. A failed condition is a result, not an exception. It does not prove that the
+ * write was refused: the SDK repeats a write whose reply was lost, and the repeat can fail against the first attempt.
+ */
+export class Table {
+  readonly #client: DynamoDBClient;
+  readonly #name: string;
+  readonly #clock: Clock;
+
+  constructor(client: DynamoDBClient, name: string, clock: Clock) {
+    this.#client = client;
+    this.#name = name;
+    this.#clock = clock;
+  }
+
+  async get<Item>(key: Key): Promise<Item | undefined> {
+    const command = new GetItemCommand({ TableName: this.#name, Key: keyOf(key), ConsistentRead: true });
+    const { Item } = await this.#client.send(command).catch(rethrowAwsError);
+    return Item && (unmarshall(Item) as Item);
+  }
+
+  /** Says whether the condition held. */
+  async put<Item extends Key>(item: Item, condition?: Expression): Promise<boolean> {
+    const command = new PutItemCommand({
+      TableName: this.#name,
+      Item: marshall(item, { removeUndefinedValues: true }),
+      ...renderExpressions({ ConditionExpression: condition }),
+    });
+    return (await this.#client.send(command).catch(conditionFailed)) !== undefined;
+  }
+
+  /** Returns the item as written, or nothing if the condition failed. Without a condition it may create the item. */
+  async update<Item>(key: Key, changes: Changes, condition: Expression | undefined): Promise<Item | undefined> {
+    const command = new UpdateItemCommand({
+      TableName: this.#name,
+      Key: keyOf(key),
+      ReturnValues: 'ALL_NEW',
+      ...renderExpressions({ UpdateExpression: updateExpression(changes), ConditionExpression: condition }),
+    });
+    const reply = await this.#client.send(command).catch(conditionFailed);
+    return reply?.Attributes && (unmarshall(reply.Attributes) as Item);
+  }
+
+  /** Says whether the condition held. */
+  async delete(key: Key, condition?: Expression): Promise<boolean> {
+    const command = new DeleteItemCommand({
+      TableName: this.#name,
+      Key: keyOf(key),
+      ...renderExpressions({ ConditionExpression: condition }),
+    });
+    return (await this.#client.send(command).catch(conditionFailed)) !== undefined;
+  }
+
+  async deleteAll(keys: readonly Key[]): Promise<void> {
+    await mapConcurrently(chunk(keys, MAX_BATCH_WRITES), (group) => {
+      let pending: WriteRequest[] = group.map((key) => ({ DeleteRequest: { Key: keyOf(key) } }));
+      return untilSettled(this.#clock, async () => {
+        const command = new BatchWriteItemCommand({ RequestItems: { [this.#name]: pending } });
+        const { UnprocessedItems } = await this.#client.send(command).catch(rethrowAwsError);
+        pending = UnprocessedItems?.[this.#name] ?? [];
+        return pending.length > 0 ? TRY_AGAIN : undefined;
+      });
+    });
+  }
+
+  /** Yields the pages that hold items. Each is read only when it is asked for. */
+  query<Item>({ where, index, attributes, pageSize }: Query): AsyncGenerator<Item[]> {
+    const input = {
+      TableName: this.#name,
+      IndexName: index,
+      ConsistentRead: index === undefined,
+      Limit: pageSize,
+      ...renderExpressions({ KeyConditionExpression: where, ProjectionExpression: attributes }),
+    };
+    return pages((ExclusiveStartKey) => this.#client.send(new QueryCommand({ ...input, ExclusiveStartKey })));
+  }
+
+  scan<Item>(attributes: Expression): AsyncGenerator<Item[]> {
+    const input = {
+      TableName: this.#name,
+      ConsistentRead: true,
+      ...renderExpressions({ ProjectionExpression: attributes }),
+    };
+    return pages((ExclusiveStartKey) => this.#client.send(new ScanCommand({ ...input, ExclusiveStartKey })));
+  }
+}
+
+type RawItem = Record<string, AttributeValue>;
+
+async function* pages<Item>(
+  read: (startKey: RawItem | undefined) => Promise<{ Items?: RawItem[]; LastEvaluatedKey?: RawItem }>,
+): AsyncGenerator<Item[]> {
+  let startKey: RawItem | undefined;
+  do {
+    const page = await read(startKey).catch(rethrowAwsError);
+    if (page.Items?.length) yield page.Items.map((item) => unmarshall(item) as Item);
+    // A page can be empty and still not be the last.
+    startKey = page.LastEvaluatedKey;
+  } while (startKey);
+}
