@@ -1,0 +1,9 @@
+import type { ScheduledEvent, SQSEvent } from 'aws-lambda';
+import { handleQueueEvent } from '../lib/api/queue-events.js';
+import { serviceFromEnvironment } from '../lib/service/deployment.js';
+import { sweep, visitBacklog } from '../lib/service/maintenance.js';
+
+const service = serviceFromEnvironment();
+
+export const handler = (event: SQSEvent | ScheduledEvent) =>
+  'Records' in event ? handleQueueEvent(service, event, visitBacklog) : sweep(service);

@@ -1,0 +1,58 @@
+import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import { PubSubError } from '../model/errors.js';
+import { Publisher, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { SchemaService } from '../model/gen/google/pubsub/v1/schema_pb.js';
+import { acknowledge, modifyAckDeadline } from '../service/acks.js';
+import type { Call, Context } from '../service/context.js';
+import { publish } from '../service/publish.js';
+import { pull } from '../service/pull.js';
+import * as subscriptions from '../service/subscriptions.js';
+import * as topics from '../service/topics.js';
+
+type Handler<Input extends DescMessage, Output extends DescMessage> = (
+  context: Context,
+  request: MessageShape<Input>,
+  call: Call,
+  // biome-ignore lint/suspicious/noConfusingVoidType: a handler whose reply is empty returns nothing
+) => Promise<MessageInitShape<Output> | void>;
+
+export interface Method {
+  rpc: DescMethod;
+  handle: Handler<DescMessage, DescMessage>;
+}
+
+function method<Input extends DescMessage, Output extends DescMessage>(
+  rpc: DescMethod & { input: Input; output: Output },
+  handle: Handler<Input, Output>,
+): Method {
+  return { rpc, handle: handle as unknown as Method['handle'] };
+}
+
+const IMPLEMENTED = [
+  method(Publisher.method.createTopic, topics.createTopic),
+  method(Publisher.method.getTopic, topics.getTopic),
+  method(Publisher.method.updateTopic, topics.updateTopic),
+  method(Publisher.method.deleteTopic, topics.deleteTopic),
+  method(Publisher.method.listTopics, topics.listTopics),
+  method(Publisher.method.listTopicSubscriptions, topics.listTopicSubscriptions),
+  method(Publisher.method.publish, publish),
+  method(Publisher.method.detachSubscription, subscriptions.detachSubscription),
+  method(Subscriber.method.createSubscription, subscriptions.createSubscription),
+  method(Subscriber.method.getSubscription, subscriptions.getSubscription),
+  method(Subscriber.method.updateSubscription, subscriptions.updateSubscription),
+  method(Subscriber.method.deleteSubscription, subscriptions.deleteSubscription),
+  method(Subscriber.method.listSubscriptions, subscriptions.listSubscriptions),
+  method(Subscriber.method.pull, pull),
+  method(Subscriber.method.acknowledge, acknowledge),
+  method(Subscriber.method.modifyAckDeadline, modifyAckDeadline),
+];
+
+const unimplemented = (rpc: DescMethod): Method => ({
+  rpc,
+  handle: () => Promise.reject(new PubSubError('UNIMPLEMENTED', `Pombo does not support ${rpc.name}.`)),
+});
+
+/** Every RPC of Google's API, and what answers it. */
+export const METHODS: readonly Method[] = [Publisher, Subscriber, SchemaService]
+  .flatMap((service) => service.methods)
+  .map((rpc) => IMPLEMENTED.find((method) => method.rpc === rpc) ?? unimplemented(rpc));

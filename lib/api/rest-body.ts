@@ -1,0 +1,48 @@
+import { gunzipSync } from 'node:zlib';
+import type { JsonObject } from '@bufbuild/protobuf';
+import { invalidArgument, payloadTooLarge, quote } from '../model/errors.js';
+import { MAX_JSON_DEPTH, MAX_REQUEST_BYTES } from '../model/limits.js';
+
+export const isJsonObject = (value: unknown): value is JsonObject =>
+  typeof value === 'object' && value !== null && !Array.isArray(value);
+
+export const invalidJson = (cause: string) => invalidArgument(`Invalid JSON payload received. ${quote(cause)}`);
+
+function inflate(body: Uint8Array, contentEncoding: string): Uint8Array {
+  if (body.length === 0 || contentEncoding === 'identity') return body;
+  if (contentEncoding !== 'gzip') {
+    throw invalidArgument(`Content-Encoding "${quote(contentEncoding)}" is not supported. Send gzip, or no encoding.`);
+  }
+  try {
+    return gunzipSync(body, { maxOutputLength: MAX_REQUEST_BYTES });
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE') throw payloadTooLarge(MAX_REQUEST_BYTES);
+    throw invalidArgument(`The request body is not valid gzip: ${(error as Error).message}.`);
+  }
+}
+
+/** Refuses what JSON allows and a protobuf message cannot hold unchanged. */
+function checkValue(value: unknown, depth: number): void {
+  if (typeof value === 'string' && /\p{Cs}/u.test(value)) throw invalidJson('A string holds half of a surrogate pair.');
+  if (typeof value !== 'object' || value === null) return;
+  if (depth > MAX_JSON_DEPTH) throw invalidJson(`It is nested more than ${MAX_JSON_DEPTH} levels deep.`);
+  if (!Array.isArray(value)) for (const key of Object.keys(value)) checkValue(key, depth);
+  for (const inner of Object.values(value)) checkValue(inner, depth + 1);
+}
+
+/** Reads the body as JSON whatever its content type says, since `curl -d` calls it a form. */
+export function parseBody(body: Uint8Array, contentEncoding: string | undefined): JsonObject {
+  if (body.length > MAX_REQUEST_BYTES) throw payloadTooLarge(MAX_REQUEST_BYTES);
+  const bytes = inflate(body, contentEncoding?.trim().toLowerCase() || 'identity');
+  let json: unknown;
+  try {
+    json = JSON.parse(new TextDecoder('utf-8', { fatal: true }).decode(bytes).trim() || '{}');
+  } catch (error) {
+    throw invalidJson((error as Error).message);
+  }
+  // Google's Node client sends "" for a method that has no body.
+  if (json === '' || json === null) return {};
+  if (!isJsonObject(json)) throw invalidJson('The body must be a JSON object.');
+  checkValue(json, 1);
+  return json;
+}

@@ -1,0 +1,83 @@
+// Builds a method's request message from the three places that REST spreads it over: path, query and body.
+import {
+  type DescField,
+  type DescMessage,
+  fromJson,
+  type JsonObject,
+  type JsonValue,
+  type Message,
+} from '@bufbuild/protobuf';
+import { type ReflectMessage, reflect } from '@bufbuild/protobuf/reflect';
+import { FieldMaskSchema } from '@bufbuild/protobuf/wkt';
+import { invalidArgument, quote } from '../model/errors.js';
+import { invalidJson, isJsonObject } from './rest-body.js';
+import type { Route } from './rest-routes.js';
+
+/** Google's front end takes these on any method. They are hints, or meant for services that Pombo does not have. */
+const SYSTEM_PARAMETERS = /^(\$.*|alt|prettyPrint|fields|key|quotaUser|userProject)$/;
+
+const findField = (schema: DescMessage, name: string) =>
+  schema.fields.find((field) => field.name === name || field.jsonName === name);
+
+function addQuery(schema: DescMessage, json: JsonObject, query: URLSearchParams): void {
+  for (const name of new Set(query.keys())) {
+    if (SYSTEM_PARAMETERS.test(name)) continue;
+    const field = findField(schema, name);
+    if (!field) throw invalidArgument(`Unknown query parameter "${quote(name)}": ${schema.name} has no such field.`);
+    const values = query.getAll(name);
+    const text = values.join(',');
+    const inBody = json[field.name] ?? json[field.jsonName] ?? text;
+    if (inBody !== text)
+      throw invalidArgument(`${field.jsonName} is given twice, with different values. Give it once.`);
+    delete json[field.name];
+    if (text !== '') json[field.jsonName] = fromQueryText(field, text, values);
+  }
+}
+
+function fromQueryText(field: DescField, text: string, values: string[]): JsonValue {
+  if (field.fieldKind === 'list') return values;
+  if (field.fieldKind === 'enum' && /^\d+$/.test(text)) return Number(text);
+  return text;
+}
+
+/** The JSON mapping allows only camelCase in a mask, but Google takes snake_case too, and its Node client sends it. */
+function normalizeMask(schema: DescMessage, json: JsonObject): void {
+  const field = schema.fields.find((field) => field.message?.typeName === FieldMaskSchema.typeName);
+  for (const key of field ? [field.name, field.jsonName] : []) {
+    const mask = json[key];
+    const paths = isJsonObject(mask) && Array.isArray(mask.paths) ? mask.paths.join(',') : mask;
+    if (typeof paths !== 'string') continue;
+    json[key] = paths.replace(/\s/g, '').replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
+  }
+}
+
+/** The path names the resource. The body may repeat that name, or its id, but not point elsewhere. */
+function setName(message: ReflectMessage, [step = '', ...rest]: string[], name: string): void {
+  const field = findField(message.desc, step);
+  if (field?.fieldKind === 'message') {
+    const inner = message.get(field);
+    setName(inner, rest, name);
+    message.set(field, inner);
+  } else if (field) {
+    const given = String(message.get(field));
+    if (given !== '' && given !== name && given !== name.slice(name.lastIndexOf('/') + 1)) {
+      throw invalidArgument(`The path names ${quote(name)}, but the request's "${field.jsonName}" is ${quote(given)}.`);
+    }
+    message.set(field, name);
+  }
+}
+
+export function buildRequest(route: Route, name: string, query: URLSearchParams, body: JsonObject): Message {
+  const schema = route.method.rpc.input;
+  const json = route.bodyField === '*' || route.bodyField === '' ? body : { [route.bodyField]: body };
+  addQuery(schema, json, query);
+  normalizeMask(schema, json);
+  let request: Message;
+  try {
+    request = fromJson(schema, json);
+  } catch (error) {
+    throw invalidJson((error as Error).message);
+  }
+  setName(reflect(schema, request), route.nameField.split('.'), name);
+  return request;
+}

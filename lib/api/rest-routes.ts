@@ -1,0 +1,60 @@
+import { getOption } from '@bufbuild/protobuf';
+import { PubSubError, quote } from '../model/errors.js';
+import { http } from '../model/gen/google/api/annotations_pb.js';
+import type { HttpRule } from '../model/gen/google/api/http_pb.js';
+import { METHODS, type Method } from './methods.js';
+
+export interface Route {
+  method: Method;
+  httpMethod: string;
+  pattern: RegExp;
+  /** The request field that the path fills, such as `topic.name`. */
+  nameField: string;
+  /** `*` if the body is the request, a field's name if it is that field, and empty if there is none. */
+  bodyField: string;
+}
+
+function compile(method: Method, rule: HttpRule): Route[] {
+  const { case: httpMethod, value: template } = rule.pattern;
+  if (!httpMethod || typeof template !== 'string') return [];
+  const [, before, nameField = '', name = '', after] = /^(.*)\{(.+)=(.+)\}(.*)$/.exec(template) ?? [];
+  // Any id matches, so that a bad one is refused as a name and not as an unknown path.
+  const pattern = new RegExp(`^${before}(${name.replace(/\*+/g, '[^/]+')})${after}$`);
+  const route = { method, httpMethod: httpMethod.toUpperCase(), pattern, nameField, bodyField: rule.body };
+  return [route, ...rule.additionalBindings.flatMap((binding) => compile(method, binding))];
+}
+
+const hasVerb = (route: Route) => Number(/:\w+\$$/.test(route.pattern.source));
+
+/** From the annotations in Google's protos. Those with a verb come first, since an id would match the verb too. */
+const ROUTES = METHODS.flatMap((method) => compile(method, getOption(method.rpc, http))).sort(
+  (a, b) => hasVerb(b) - hasVerb(a),
+);
+
+/** `curl .../topics/mi-t%C3%B3pico` means the id `mi-t%C3%B3pico`, though the path has been decoded by now. */
+const restoreEscapes = (name: string) =>
+  name.replace(/(?<=^projects\/[^/]+\/[^/]+\/).*/s, (id) =>
+    id.replace(/\P{ASCII}+/gu, (text) => Buffer.from(text).toString('hex').toUpperCase().replace(/../g, '%$&')),
+  );
+
+export function matchRoute(httpMethod: string, decodedPath: string): { route: Route; name: string } {
+  for (const route of ROUTES) {
+    const name = route.httpMethod === httpMethod && route.pattern.exec(decodedPath)?.[1];
+    if (name) return { route, name: restoreEscapes(name) };
+  }
+  throw new PubSubError('NOT_FOUND', `The Pub/Sub API has no method at ${quote(httpMethod)} ${quote(decodedPath)}.`);
+}
+
+const ESCAPED_CHARACTER =
+  /%[0-7][\da-f]|%[cd][\da-f]%[\da-f]{2}|%e[\da-f](?:%[\da-f]{2}){2}|%f[\da-f](?:%[\da-f]{2}){3}/gi;
+
+/** Decodes a path once, as API Gateway does. Ids may hold `%`, so an escape that spells no character stays as typed. */
+export function decodePath(rawPath: string): string {
+  return rawPath.replace(ESCAPED_CHARACTER, (escaped) => {
+    try {
+      return decodeURIComponent(escaped);
+    } catch {
+      return escaped;
+    }
+  });
+}

@@ -1,0 +1,76 @@
+import { DynamoDBClient } from '@aws-sdk/client-dynamodb';
+import { SQSClient } from '@aws-sdk/client-sqs';
+import { buildApp } from 'fauxqs';
+import type { AwsClients } from '../store/aws.js';
+import type { StorageNames } from '../store/deployment-names.js';
+import { EMBEDDED_TABLE, type EmbeddedTable, type EngineReply } from './embedded-table.js';
+
+/** One call of AWS's JSON protocol. */
+export interface AwsCall {
+  service: 'dynamodb' | 'sqs';
+  action: string;
+  input: unknown;
+}
+
+export type AwsEndpoint = (call: AwsCall) => Promise<EngineReply>;
+
+export interface Engines {
+  endpoint: AwsEndpoint;
+  names: StorageNames;
+  close(): Promise<void>;
+}
+
+/** Puts an embedded SQS beside the table. It holds only wake-ups, so it need not outlive the process. */
+export async function startEngines(table: EmbeddedTable): Promise<Engines> {
+  const sqs = buildApp({ logger: false });
+  const endpoint: AwsEndpoint = async ({ service, action, input }) => {
+    if (service === 'dynamodb') return table.call(action, input);
+    const reply = await sqs.inject({
+      method: 'POST',
+      url: '/',
+      headers: { 'content-type': 'application/x-amz-json-1.0', 'x-amz-target': `AmazonSQS.${action}` },
+      payload: JSON.stringify(input),
+    });
+    return { statusCode: reply.statusCode, body: reply.json() };
+  };
+  const createQueue = async (QueueName: string) => {
+    const { body } = await endpoint({ service: 'sqs', action: 'CreateQueue', input: { QueueName } });
+    return (body as { QueueUrl: string }).QueueUrl;
+  };
+  return {
+    endpoint,
+    names: { tableName: EMBEDDED_TABLE.TableName, maintenanceQueueUrl: await createQueue('maintenance') },
+    async close() {
+      await sqs.close();
+      await table.close();
+    },
+  };
+}
+
+/** The real AWS SDK, with its requests handed to the endpoint instead of a socket. */
+export function connectTo(endpoint: AwsEndpoint, options: { maxAttempts?: number } = {}): AwsClients {
+  const configFor = (service: AwsCall['service']) => ({
+    ...options,
+    // Everything is spelled out, so that the user's AWS profile is never consulted.
+    region: 'us-east-1',
+    endpoint: 'http://127.0.0.1',
+    credentials: { accessKeyId: 'embedded', secretAccessKey: 'embedded' },
+    defaultsMode: 'standard' as const,
+    useFipsEndpoint: false,
+    useDualstackEndpoint: false,
+    cacheMiddleware: true,
+    signer: { sign: async <Request>(request: Request) => request },
+    requestHandler: {
+      async handle(request: { headers: Record<string, string>; body: string | Uint8Array }) {
+        const action = request.headers['x-amz-target']?.split('.')[1] ?? '';
+        const text = typeof request.body === 'string' ? request.body : new TextDecoder().decode(request.body);
+        const { statusCode, body } = await endpoint({ service, action, input: JSON.parse(text) });
+        return { response: { statusCode, headers: {}, body: Buffer.from(JSON.stringify(body)) } };
+      },
+    },
+  });
+  return {
+    dynamodb: new DynamoDBClient(configFor('dynamodb')),
+    sqs: new SQSClient({ ...configFor('sqs'), useQueueUrlAsEndpoint: false }),
+  };
+}

@@ -1,0 +1,51 @@
+import type { IncomingMessage, RequestListener } from 'node:http';
+import { toCallerError } from '../api/errors.js';
+import { errorResponse, handleRest, jsonResponse, type RestResponse } from '../api/rest.js';
+import { decodePath } from '../api/rest-routes.js';
+import { PubSubError, payloadTooLarge } from '../model/errors.js';
+import { MAX_REQUEST_BYTES } from '../model/limits.js';
+import type { Context } from '../service/context.js';
+import type { Calls } from './calls.js';
+import { checkOrigin } from './origin-guard.js';
+
+function readBody(request: IncomingMessage, signal: AbortSignal): Promise<Buffer> {
+  return new Promise((resolve, reject) => {
+    const chunks: Buffer[] = [];
+    let bytes = 0;
+    // The rest of a refused body is read and dropped: closing instead would cost the client the reply.
+    request.on('data', (chunk: Buffer) => {
+      bytes += chunk.length;
+      if (bytes > MAX_REQUEST_BYTES) reject(payloadTooLarge(MAX_REQUEST_BYTES));
+      else chunks.push(chunk);
+    });
+    request.on('end', () => resolve(Buffer.concat(chunks)));
+    const giveUp = () => reject(new PubSubError('UNAVAILABLE', 'The server is stopping. Try again.'));
+    if (signal.aborted) giveUp();
+    signal.addEventListener('abort', giveUp);
+  });
+}
+
+export function httpHandler(context: Context, calls: Calls, boundToLoopback: boolean): RequestListener {
+  async function respond(request: IncomingMessage, signal: AbortSignal): Promise<RestResponse> {
+    checkOrigin(request.headers, boundToLoopback);
+    // Node reads a request line as Latin-1, and some clients put UTF-8 there unescaped.
+    const [rawPath = '', rawQuery = ''] = Buffer.from(request.url ?? '', 'latin1')
+      .toString()
+      .split(/\?(.*)/s);
+    const body = await readBody(request, signal);
+    const method = request.method ?? '';
+    if (rawPath === '/healthz' && ['GET', 'HEAD'].includes(method)) return jsonResponse(200, '{"status":"SERVING"}');
+    const contentEncoding = request.headers['content-encoding'];
+    return handleRest(context, { method, path: decodePath(rawPath), rawQuery, contentEncoding, body }, { signal });
+  }
+
+  return (request, response) =>
+    calls.run(async (controller) => {
+      response.on('close', () => response.writableFinished || controller.abort());
+      const { statusCode, headers, body } = await respond(request, controller.signal).catch((error) =>
+        errorResponse(toCallerError(error, context.log)),
+      );
+      if (calls.stopping) response.setHeader('connection', 'close');
+      response.writeHead(statusCode, { ...headers, 'content-length': Buffer.byteLength(body) }).end(body);
+    });
+}

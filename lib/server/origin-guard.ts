@@ -1,0 +1,26 @@
+// An anonymous server trusts whoever can reach it, and a web page in the user's browser can. These checks stop it.
+import { BlockList, isIP } from 'node:net';
+import { PubSubError, quote } from '../model/errors.js';
+
+const LOOPBACK = new BlockList();
+LOOPBACK.addSubnet('127.0.0.0', 8);
+LOOPBACK.addAddress('::1', 'ipv6');
+
+export function isLoopback(host: string): boolean {
+  const bare = host.toLowerCase().replace(/^\[(.*)\]$/, '$1');
+  const version = isIP(bare);
+  return version ? LOOPBACK.check(bare, version === 4 ? 'ipv4' : 'ipv6') : bare === 'localhost';
+}
+
+const parseUrl = (text: string) => (URL.canParse(text) ? new URL(text) : undefined);
+
+export function checkOrigin(headers: { host?: string; origin?: string }, boundToLoopback: boolean): void {
+  const { host = '', origin } = headers;
+  // A page on a name that was rebound to 127.0.0.1 sends no foreign Origin, but does send that name.
+  if (boundToLoopback && !isLoopback(parseUrl(`http://${host}`)?.hostname ?? '')) {
+    throw new PubSubError('PERMISSION_DENIED', `This server answers only to localhost, not to "${quote(host)}".`);
+  }
+  if (origin !== undefined && parseUrl(origin)?.host !== host.toLowerCase()) {
+    throw new PubSubError('PERMISSION_DENIED', `This server does not answer pages from "${quote(origin)}".`);
+  }
+}

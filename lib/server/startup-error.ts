@@ -1,0 +1,2 @@
+/** A reason not to start that the user can act on. It is shown as one line, with no stack. */
+export class StartupError extends Error {}

@@ -1,0 +1,30 @@
+import type { Clock } from '../model/clock.js';
+import type { Log } from '../model/log.js';
+import type { Store } from '../store/index.js';
+import type { Leasing } from './leasing.js';
+import type { WaitingRoom } from './waiting-room.js';
+
+export interface Base {
+  store: Store;
+  clock: Clock;
+  log: Log;
+}
+
+/** One instance of the service: what its parts share. */
+export interface Context extends Base {
+  waitingRoom: WaitingRoom;
+  leasing: Leasing;
+}
+
+/** What the host knows about one call. */
+export interface Call {
+  /** Aborts when the caller has gone or the host is stopping. It ends waits, never writes. */
+  signal?: AbortSignal;
+  /** Set by a host that cannot return Pub/Sub's full 10 MB. */
+  maxReplyBytes?: number;
+}
+
+/** For a step that a later request or the sweep makes up for: its failure must not fail the call. */
+export async function bestEffort(context: Base, step: string, work: Promise<unknown>): Promise<void> {
+  await work.catch((error) => context.log.warn(`Could not ${step}. It will be done later.`, { error }));
+}

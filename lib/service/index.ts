@@ -1,0 +1,21 @@
+import { type Clock, systemClock } from '../model/clock.js';
+import { jsonLog, type Log } from '../model/log.js';
+import type { AwsClients } from '../store/aws.js';
+import type { StorageNames } from '../store/deployment-names.js';
+import { createStore } from '../store/index.js';
+import type { Context } from './context.js';
+import { Leasing } from './leasing.js';
+import { WaitingRoom } from './waiting-room.js';
+
+export interface ServiceOptions {
+  clients: AwsClients;
+  names: StorageNames;
+  clock?: Clock;
+  log?: Log;
+}
+
+/** One instance. It keeps only caches, so any number can share a table. */
+export function createService({ clients, names, clock = systemClock, log = jsonLog }: ServiceOptions): Context {
+  const base = { store: createStore(clients, names, clock), clock, log };
+  return { ...base, waitingRoom: new WaitingRoom(clock), leasing: new Leasing(base) };
+}

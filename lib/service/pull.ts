@@ -1,0 +1,44 @@
+import { Budget } from '../model/budget.js';
+import { SECOND_MS, withTimeLimit } from '../model/clock.js';
+import { toReceivedMessage } from '../model/delivery.js';
+import { failedPrecondition, invalidArgument } from '../model/errors.js';
+import type { PullRequest, ReceivedMessage } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { MAX_PULL_BYTES, MAX_PULL_MESSAGES } from '../model/limits.js';
+import type { Call, Context } from './context.js';
+import { openSubscription } from './lookups.js';
+
+/** As long as Google waits, and well inside API Gateway's 30 seconds. */
+const PULL_WAIT_MS = 20 * SECOND_MS;
+
+export async function pull(context: Context, request: PullRequest, call: Call) {
+  if (request.maxMessages < 1) {
+    throw invalidArgument(
+      'You have passed an invalid argument to the service (argument=max_messages). It must be at least 1.',
+    );
+  }
+  const limits = {
+    messages: Math.min(request.maxMessages, MAX_PULL_MESSAGES),
+    bytes: call.maxReplyBytes ?? MAX_PULL_BYTES,
+    largestMessageBytes: call.maxReplyBytes ?? Number.POSITIVE_INFINITY,
+  };
+  let budget = new Budget(limits);
+  const look = async (): Promise<ReceivedMessage[]> => {
+    const subscription = await openSubscription(context, request.subscription);
+    const ackDeadlineMs = subscription.settings.ackDeadlineSeconds * SECOND_MS;
+    budget = new Budget(limits);
+    const deliveries = await context.leasing.lease({ subscription, budget, ackDeadlineMs });
+    return deliveries.map((delivery) => toReceivedMessage(subscription, delivery));
+  };
+  const receivedMessages = await (request.returnImmediately
+    ? look()
+    : withTimeLimit(context.clock, PULL_WAIT_MS, call.signal, (signal) =>
+        context.waitingRoom.waitFor(request.subscription, signal, look),
+      ));
+  // An empty reply would claim that nothing is waiting.
+  if (receivedMessages.length === 0 && budget.oversized) {
+    throw failedPrecondition(
+      `Message ${budget.oversized.firstMessageId} needs ${budget.oversized.largestBytes} bytes, and a reply from Lambda holds ${limits.bytes}. It stays in the subscription, and smaller messages are still delivered. Receive it through \`pombo serve --stack\`.`,
+    );
+  }
+  return { receivedMessages };
+}

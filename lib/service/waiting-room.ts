@@ -1,0 +1,107 @@
+import type { Clock } from '../model/clock.js';
+
+const FIRST_POLL_MS = 25;
+/** A poll costs 1.5 read units, and this bounds how late a message from another instance is noticed. */
+const SLOWEST_POLL_MS = 1000;
+
+/** The consumers of one subscription. They share one timer, and are woken one at a time, in turn. */
+class Line {
+  consumers = 0;
+  wakeCount = 0;
+  readonly #clock: Clock;
+  readonly #sleepers = new Set<() => void>();
+  #pollMs = FIRST_POLL_MS;
+  #timer: AbortController | undefined;
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  get hasSleepers(): boolean {
+    return this.#sleepers.size > 0;
+  }
+
+  /** There may be work. Whoever finds some wakes the next, so one message does not wake everybody. */
+  wake(): void {
+    this.wakeCount += 1;
+    this.#pollMs = FIRST_POLL_MS;
+    this.wakeFirst();
+  }
+
+  wakeFirst(): void {
+    this.#stopTimer();
+    const [first] = this.#sleepers;
+    first?.();
+    this.#startTimer();
+  }
+
+  sleep(signal: AbortSignal): Promise<void> {
+    return new Promise((resolve) => {
+      if (signal.aborted) return resolve();
+      const rise = () => {
+        this.#sleepers.delete(rise);
+        signal.removeEventListener('abort', rise);
+        if (!this.hasSleepers) this.#stopTimer();
+        resolve();
+      };
+      this.#sleepers.add(rise);
+      signal.addEventListener('abort', rise);
+      this.#startTimer();
+    });
+  }
+
+  #startTimer(): void {
+    if (this.#timer || !this.hasSleepers) return;
+    this.#timer = new AbortController();
+    const { signal } = this.#timer;
+    void this.#clock.sleep(this.#pollMs, signal).then(() => {
+      if (signal.aborted) return;
+      this.#pollMs = Math.min(this.#pollMs * 2, SLOWEST_POLL_MS);
+      this.wakeFirst();
+    });
+  }
+
+  #stopTimer(): void {
+    this.#timer?.abort();
+    this.#timer = undefined;
+  }
+}
+
+/** Where this instance's consumers wait for messages. Nothing runs here once the last of them has left. */
+export class WaitingRoom {
+  readonly #clock: Clock;
+  readonly #lines = new Map<string, Line>();
+
+  constructor(clock: Clock) {
+    this.#clock = clock;
+  }
+
+  wake(subscription: string): void {
+    this.#lines.get(subscription)?.wake();
+  }
+
+  /** Repeats `look` until it finds something or the signal aborts. A look that has begun is always awaited. */
+  async waitFor<Item>(subscription: string, signal: AbortSignal, look: () => Promise<Item[]>): Promise<Item[]> {
+    const line = this.#lines.get(subscription) ?? new Line(this.#clock);
+    this.#lines.set(subscription, line);
+    line.consumers += 1;
+    try {
+      do {
+        const wakesBefore = line.wakeCount;
+        const found = await look().catch((error) => {
+          line.wakeFirst();
+          throw error;
+        });
+        if (found.length > 0) {
+          line.wake();
+          return found;
+        }
+        if (line.wakeCount === wakesBefore) await line.sleep(signal);
+      } while (!signal.aborted);
+      return [];
+    } finally {
+      line.consumers -= 1;
+      if (line.consumers === 0) this.#lines.delete(subscription);
+    }
+  }
+}
