@@ -1,0 +1,17 @@
+// The app behind `npx cdk deploy` and `npm run synth`.
+import { readFileSync } from 'node:fs';
+import { App, Stack, Validations } from 'aws-cdk-lib';
+import { AwsSolutionsChecks } from 'cdk-nag';
+import { Pombo } from './pombo.js';
+
+// The cdk command passes these two in. `npm run synth` runs without it.
+const app = new App({
+  outdir: process.env.CDK_OUTDIR ?? 'cdk.out',
+  context: JSON.parse(readFileSync('cdk.json', 'utf8')).context,
+});
+const stack = new Stack(app, app.node.tryGetContext('stackName') ?? 'Pombo', {
+  description: "Pombo: Google Cloud Pub/Sub's v1 API, serverless on AWS",
+});
+new Pombo(stack, 'Pombo');
+Validations.of(app).addPlugins(new AwsSolutionsChecks(app));
+app.synth();

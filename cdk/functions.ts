@@ -1,0 +1,40 @@
+import { createRequire } from 'node:module';
+import { dirname } from 'node:path';
+import { RemovalPolicy, Validations } from 'aws-cdk-lib';
+import { Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
+import { Architecture, Code, type FunctionOptions, Function as LambdaFunction, Runtime } from 'aws-cdk-lib/aws-lambda';
+import { LogGroup, type RetentionDays } from 'aws-cdk-lib/aws-logs';
+import { Construct } from 'constructs';
+
+const bundleFolder = (name: string) => dirname(createRequire(import.meta.url).resolve(`#bundles/${name}`));
+
+export function createLogGroup(scope: Construct, id: string, retention: RetentionDays): LogGroup {
+  return new LogGroup(scope, id, { retention, removalPolicy: RemovalPolicy.DESTROY });
+}
+
+/** A function from one of the prebuilt bundles, with a role of its own that can so far only write its own log. */
+export function createFunction(
+  parent: Construct,
+  name: string,
+  logRetention: RetentionDays,
+  options: FunctionOptions,
+): LambdaFunction {
+  const scope = new Construct(parent, name.charAt(0).toUpperCase() + name.slice(1));
+  const role = new Role(scope, 'Role', { assumedBy: new ServicePrincipal('lambda.amazonaws.com') });
+  const logGroup = createLogGroup(scope, 'Logs', logRetention);
+  logGroup.grantWrite(role);
+  const lambda = new LambdaFunction(scope, 'Function', {
+    runtime: Runtime.NODEJS_24_X,
+    architecture: Architecture.ARM_64,
+    code: Code.fromAsset(bundleFolder(name)),
+    handler: 'index.handler',
+    role,
+    logGroup,
+    ...options,
+  });
+  Validations.of(lambda).acknowledge({
+    id: 'AwsSolutions::AwsSolutions-L1',
+    reason: 'Node 24 is a long-term release that Lambda supports until April 2028. Pombo pins it on purpose.',
+  });
+  return lambda;
+}

@@ -1,0 +1,1 @@
+export { Pombo, type PomboProps } from './pombo.js';
