@@ -1,0 +1,31 @@
+import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { expect, test } from 'vitest';
+import { example } from '../support/docs.js';
+import { runNode, temporaryFolder } from '../support/process.js';
+import { startPombo } from '../support/world.js';
+
+const runExample = (page, heading, env) =>
+  runNode(['--input-type=module'], { input: example(page, heading), env }).exited;
+
+test("the README's commands end with an acked message", async () => {
+  const pombo = await startPombo();
+  const script = example('README.md', 'Run it', 'sh(?=\nAPI)').replace('http://127.0.0.1:8085', pombo.url);
+  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { env: { PATH: process.env.PATH } });
+  expect(stdout).toMatch(/"data":"aGVsbG8=".*\n\{\}$/);
+  expect(await pombo.world.items('entries#')).toEqual([]);
+});
+
+test('the REST example receives its message', async () => {
+  const pombo = await startPombo();
+  const result = await runExample('docs/clients.md', 'Node, in REST mode', { PORT: pombo.listener.port });
+  expect(result).toMatchObject({ code: 0, stdout: 'received hello\n' });
+});
+
+test('the CDK example synthesizes', async () => {
+  const folder = temporaryFolder();
+  expect((await runExample('docs/deployment.md', 'In your own CDK app', { CDK_OUTDIR: folder })).code).toBe(0);
+  expect(readFileSync(join(folder, 'Messaging.template.json'), 'utf8')).toContain('/$default/*/admin/v1/*');
+});

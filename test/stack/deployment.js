@@ -1,0 +1,136 @@
+// Does with a synthesized template what AWS would: the table, the queues, the functions and their roles, the API.
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { json } from 'node:stream/consumers';
+import { openEmbeddedTable } from '../../lib/server/embedded-table.js';
+import { startEngines } from '../../lib/server/engines.js';
+import { awsError } from '../support/faults.js';
+import { scanItems } from '../support/world.js';
+import { gatewayListener } from './gateway.js';
+import { accessRequestFor, isAllowed, statementsOf } from './iam.js';
+import { loadFunction } from './lambda.js';
+import { ACCOUNT, REGION, resolveTemplate } from './template.js';
+
+const accessKeyOf = (request) => /Credential=([^/]+)\//.exec(request.headers.authorization ?? '')?.[1];
+
+export async function deploy(template, assemblyFolder) {
+  const stack = resolveTemplate(template);
+  const [table] = stack.ofType('AWS::DynamoDB::Table');
+  const engines = await startEngines(await openEmbeddedTable(undefined, { ...table, TableName: table.id }));
+  const sqs = async (action, input) => (await engines.endpoint({ service: 'sqs', action, input })).body;
+  const queueUrls = {};
+  for (const { id } of stack.ofType('AWS::SQS::Queue'))
+    queueUrls[id] = (await sqs('CreateQueue', { QueueName: id })).QueueUrl;
+
+  const servers = [];
+  async function serve(listener) {
+    const server = createServer(listener).listen(0, '127.0.0.1');
+    await once(server, 'listening');
+    servers.push(server);
+    return { port: server.address().port, url: `http://127.0.0.1:${server.address().port}` };
+  }
+
+  const denied = [];
+  const allowed = [];
+  function authorize(role, access) {
+    const granted = isAllowed(statementsOf(stack, role), access);
+    (granted ? allowed : denied).push({ role, ...access });
+    return granted;
+  }
+
+  // A role's access key is its logical id.
+  const aws = await serve(async (request, response) => {
+    const [target, action] = request.headers['x-amz-target'].split('.');
+    const call = { service: target === 'AmazonSQS' ? 'sqs' : 'dynamodb', action, input: await json(request) };
+    const granted = authorize(accessKeyOf(request), accessRequestFor(call));
+    if (call.service === 'sqs') call.input.QueueUrl = queueUrls[call.input.QueueUrl.split('/').at(-1)];
+    const { statusCode, body } = granted ? await engines.endpoint(call) : awsError(400, 'AccessDeniedException');
+    response.writeHead(statusCode, { 'content-type': 'application/x-amz-json-1.0' }).end(JSON.stringify(body));
+  });
+  const environmentFor = (role) => ({
+    AWS_REGION: REGION,
+    AWS_ACCESS_KEY_ID: role,
+    AWS_SECRET_ACCESS_KEY: 'test',
+    AWS_ENDPOINT_URL: aws.url,
+    AWS_EC2_METADATA_DISABLED: 'true',
+    AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
+  });
+
+  const clockOffsetMs = new BigInt64Array(new SharedArrayBuffer(8));
+  const logLines = [];
+  const resources = stack.ofType('AWS::Lambda::Function');
+  const functions = Object.fromEntries(
+    resources.map((r) => [r.id, loadFunction(r, { assemblyFolder, environmentFor, clockOffsetMs, logLines })]),
+  );
+
+  const invocations = [];
+  const signerOf = (request, path) => {
+    const role = accessKeyOf(request);
+    const [{ id }] = stack.ofType('AWS::ApiGatewayV2::Api');
+    const resource = `arn:aws:execute-api:${REGION}:${ACCOUNT}:${id}/$default/${request.method}${path}`;
+    const granted = role && isAllowed(statementsOf(stack, role), { action: 'execute-api:Invoke', resource });
+    return granted ? { userArn: `arn:aws:sts::${ACCOUNT}:assumed-role/${role}/session` } : undefined;
+  };
+
+  async function pollOnce({ EventSourceArn, FunctionName, FunctionResponseTypes = [], BatchSize = 10 }) {
+    const { Role } = resources.find(({ id }) => id === FunctionName);
+    for (const action of ['ReceiveMessage', 'DeleteMessage', 'GetQueueAttributes']) {
+      authorize(Role, { action: `sqs:${action}`, resource: EventSourceArn });
+    }
+    const QueueUrl = queueUrls[EventSourceArn.split(':').at(-1)];
+    const { Messages = [] } = await sqs('ReceiveMessage', { QueueUrl, MaxNumberOfMessages: BatchSize });
+    if (Messages.length === 0) return false;
+    const Records = Messages.map(({ MessageId, Body }) => ({
+      messageId: MessageId,
+      body: Body,
+      eventSource: 'aws:sqs',
+    }));
+    const reply = await functions[FunctionName].invoke({ Records });
+    const failures = FunctionResponseTypes.includes('ReportBatchItemFailures') ? (reply?.batchItemFailures ?? []) : [];
+    for (const { MessageId, ReceiptHandle } of Messages) {
+      if (!failures.some((f) => f.itemIdentifier === MessageId))
+        await sqs('DeleteMessage', { QueueUrl, ReceiptHandle });
+    }
+    return true;
+  }
+
+  async function runQueues() {
+    const mappings = stack.ofType('AWS::Lambda::EventSourceMapping');
+    for (let busy = true; busy; ) busy = (await Promise.all(mappings.map(pollOnce))).includes(true);
+  }
+
+  return {
+    stack,
+    allowed,
+    denied,
+    logLines,
+    invocations,
+    functions,
+    environmentFor,
+    runQueues,
+    api: await serve(gatewayListener(stack, functions, { signerOf, invocations })),
+    /** The same API behind a proxy that adds the prefix and an administrator's signature, for clients that cannot. */
+    adminProxy: await serve(
+      gatewayListener(stack, functions, {
+        signerOf: () => ({ userArn: `arn:aws:iam::${ACCOUNT}:user/admin` }),
+        rewrite: (path) => `/admin${path}`,
+        invocations,
+      }),
+    ),
+    advance: (ms) => Atomics.add(clockOffsetMs, 0, BigInt(ms)),
+    async runSchedules() {
+      for (const { Targets } of stack.ofType('AWS::Events::Rule')) {
+        for (const { Arn } of Targets)
+          await functions[Arn].invoke({ source: 'aws.events', 'detail-type': 'Scheduled Event' });
+      }
+      await runQueues();
+    },
+    items: async (prefix) =>
+      (await scanItems(engines.endpoint, { TableName: table.id })).filter(({ pk }) => pk.S.startsWith(prefix)),
+    async close() {
+      await Promise.all(Object.values(functions).map((lambda) => lambda.close()));
+      for (const server of servers) server.close().closeAllConnections();
+      await engines.close();
+    },
+  };
+}

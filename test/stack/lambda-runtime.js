@@ -1,0 +1,16 @@
+// Runs in a worker thread, as one Lambda instance with its own environment and modules.
+import { parentPort, workerData } from 'node:worker_threads';
+
+const realNow = Date.now;
+Date.now = () => realNow() + Number(Atomics.load(workerData.clockOffsetMs, 0));
+
+const exports = await import(workerData.file);
+
+parentPort.on('message', async ({ id, event }) => {
+  try {
+    const result = await exports[workerData.exportName](JSON.parse(event), workerData.context);
+    parentPort.postMessage({ id, reply: JSON.stringify(result ?? null) });
+  } catch (error) {
+    parentPort.postMessage({ id, error: error.stack });
+  }
+});

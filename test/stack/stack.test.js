@@ -1,0 +1,171 @@
+import { randomBytes } from 'node:crypto';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
+import { DeleteItemCommand, DynamoDBClient, PutItemCommand } from '@aws-sdk/client-dynamodb';
+import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { expectRefusal } from '../support/assertions.js';
+import { DAY, MINUTE, SECOND } from '../support/clock.js';
+import { Client, clientOptions, texts } from '../support/google.js';
+import { send } from '../support/http.js';
+import { deploy } from './deployment.js';
+import { statementsOf } from './iam.js';
+import { synthesize } from './template.js';
+
+let folder;
+let template;
+let deployment;
+let pombo;
+
+beforeAll(() => {
+  folder = mkdtempSync(join(tmpdir(), 'pombo-stack-'));
+  template = synthesize(folder);
+});
+afterAll(() => rmSync(folder, { recursive: true }));
+
+beforeEach(async () => {
+  deployment = await deploy(template, folder);
+  pombo = new Client(clientOptions(deployment.adminProxy.port, 'rest'), { retry: false });
+});
+
+afterEach(async () => {
+  await pombo.close();
+  await deployment.close();
+  expect(deployment.denied).toEqual([]);
+  expect(deployment.logLines.filter((line) => /"(ERROR|WARN)"/.test(line))).toEqual([]);
+});
+
+const functionNamed = (name) => deployment.stack.ofType('AWS::Lambda::Function').find(({ id }) => id.includes(name));
+
+describe("through the bundled handlers, with Google's client", () => {
+  test('a message is published, pulled, redelivered after its deadline and acked', async () => {
+    await pombo.createPair();
+    const data = randomBytes(2000).toString('hex');
+    const [id] = await pombo.publish('orders', [data, 'second']);
+    const first = await pombo.pull('billing');
+    expect(texts(first)).toEqual([data, 'second']);
+    expect(await pombo.pullNow('billing')).toEqual([]);
+    await pombo.ack('billing', first.slice(1));
+
+    deployment.advance(10 * SECOND);
+    const again = await pombo.pull('billing');
+    expect(again.map(({ message }) => message.messageId)).toEqual([id]);
+    await pombo.extend('billing', again, 600);
+    deployment.advance(5 * MINUTE);
+    expect(await pombo.pullNow('billing')).toEqual([]);
+    await pombo.ack('billing', again);
+
+    deployment.advance(10 * MINUTE);
+    expect(await pombo.pullNow('billing')).toEqual([]);
+    expect(await deployment.items('entries#')).toEqual([]);
+    expect([...new Set(deployment.invocations)]).toEqual(
+      ['Admin', 'Publisher', 'Subscriber'].map((n) => functionNamed(n).id),
+    );
+  });
+
+  test('resources are listed, updated, detached and deleted, and maintenance clears what they leave', async () => {
+    await pombo.createPair();
+    await pombo.createSubscription('audit', 'orders');
+    await pombo.createSubscription('idle', 'orders');
+    await pombo.publish('orders', ['left behind']);
+    await pombo.updateTopic('orders', { labels: { team: 'a' } });
+    await pombo.updateSubscription('billing', { ackDeadlineSeconds: 30 });
+    await pombo.detach('audit');
+    expect(await pombo.subscriptionsOf('orders')).toEqual(['billing', 'idle'].map(pombo.subscription));
+    expect((await pombo.subscriber.listSubscriptions({ project: pombo.project }))[0]).toHaveLength(3);
+    await pombo.deleteSubscription('billing');
+    await deployment.runQueues();
+    expect(await deployment.items('entries#')).toHaveLength(1);
+
+    await pombo.deleteTopic('orders');
+    for (const pause of [32 * DAY, 16 * MINUTE]) {
+      deployment.advance(pause);
+      await deployment.runSchedules();
+    }
+    expect((await deployment.items('')).map(({ pk }) => pk.S)).toEqual(['counter#message-ids']);
+  });
+
+  test('ids with escapes are decoded by the gateway alone', async () => {
+    const ids = ['a%41b', 'aAb', 'a+b~c', 'mi-t%C3%B3pico'];
+    for (const id of ids) expect((await pombo.createTopic(id)).name).toBe(pombo.topic(id));
+    const { body } = await send(deployment.adminProxy.url, 'GET', '/v1/projects/test/topics/mi-t%C3%B3pico');
+    expect(body.name).toBe(pombo.topic('mi-t%C3%B3pico'));
+  });
+
+  test("a pull leases no more than Lambda's reply can hold", async () => {
+    await pombo.createPair();
+    // Each quote is escaped twice on its way out of Lambda.
+    const attributes = Object.fromEntries(Array.from({ length: 100 }, (_, index) => [`k${index}`, '"'.repeat(1024)]));
+    for (const count of [10, 10]) await pombo.publish('orders', Array(count).fill({ attributes }));
+    for (const bytes of [4_400_000, 2_000_000]) await pombo.publish('orders', [randomBytes(bytes)]);
+    expect(await pombo.drain('billing')).toHaveLength(22);
+    expect(await deployment.items('entries#')).toEqual([]);
+  });
+
+  test('a message too large for a reply is reported, stays, and blocks no other', async () => {
+    await pombo.createPair();
+    const body = gzipSync(JSON.stringify({ messages: [{ data: Buffer.alloc(6_000_000).toString('base64') }] }));
+    const path = '/v1/projects/test/topics/orders:publish';
+    const published = await send(deployment.adminProxy.url, 'POST', path, body, { 'content-encoding': 'gzip' });
+    await pombo.publish('orders', ['small']);
+    const received = await pombo.pullNow('billing');
+    expect(texts(received)).toEqual(['small']);
+    await pombo.ack('billing', received);
+    await expectRefusal(
+      pombo.pullNow('billing'),
+      'FAILED_PRECONDITION',
+      `Message ${published.body.messageIds[0]} needs`,
+    );
+    expect(await deployment.items('entries#')).toHaveLength(1);
+  });
+});
+
+describe('the stack', () => {
+  test('is closed to callers without a signature', async () => {
+    expect((await send(deployment.api.url, 'PUT', '/admin/v1/projects/test/topics/orders')).status).toBe(403);
+    const rawPath = '/admin/v1/projects/test/topics';
+    const unsigned = { rawPath, rawQueryString: '', headers: {}, requestContext: { http: { method: 'GET' } } };
+    expect((await deployment.functions[functionNamed('Admin').id].invoke(unsigned)).statusCode).toBe(401);
+  });
+
+  test("refuses the publisher's role a delete, and a write to a resource", async () => {
+    const env = deployment.environmentFor(functionNamed('Publisher').Role);
+    const credentials = { accessKeyId: env.AWS_ACCESS_KEY_ID, secretAccessKey: 'test' };
+    const dynamodb = new DynamoDBClient({ endpoint: env.AWS_ENDPOINT_URL, credentials });
+    const TableName = deployment.stack.outputs.PomboTableName;
+    const item = (pk) => ({ pk: { S: pk }, sk: { S: 'x' } });
+    await expect(dynamodb.send(new DeleteItemCommand({ TableName, Key: item('entries#x') }))).rejects.toThrow();
+    await expect(dynamodb.send(new PutItemCommand({ TableName, Item: item('resources#x') }))).rejects.toThrow();
+    dynamodb.destroy();
+    expect(deployment.denied.splice(0).map(({ action }) => action)).toEqual([
+      'dynamodb:DeleteItem',
+      'dynamodb:PutItem',
+    ]);
+  });
+
+  test('keeps its table, reserves no concurrency, bounds its logs and grants no wildcard', () => {
+    const { stack } = deployment;
+    expect(stack.ofType('AWS::DynamoDB::Table')).toMatchObject([
+      {
+        DeletionPolicy: 'Retain',
+        UpdateReplacePolicy: 'Retain',
+        BillingMode: 'PAY_PER_REQUEST',
+        TimeToLiveSpecification: { AttributeName: 'expiresAtSec', Enabled: true },
+        PointInTimeRecoverySpecification: { PointInTimeRecoveryEnabled: true },
+      },
+    ]);
+    for (const lambda of stack.ofType('AWS::Lambda::Function')) {
+      expect(lambda).toMatchObject({ Runtime: 'nodejs24.x', Architectures: ['arm64'] });
+      expect(lambda.ReservedConcurrentExecutions).toBeUndefined();
+      const granted = statementsOf(stack, lambda.Role).flatMap(({ Action, Resource }) => [Action, Resource].flat());
+      expect(granted.filter((text) => text.includes('*'))).toEqual([]);
+    }
+    for (const logGroup of stack.ofType('AWS::Logs::LogGroup')) expect(logGroup.RetentionInDays).toBe(30);
+    for (const mapping of stack.ofType('AWS::Lambda::EventSourceMapping')) {
+      expect(mapping.FunctionResponseTypes).toEqual(['ReportBatchItemFailures']);
+    }
+    expect(functionNamed('Maintenance').RecursiveLoop).toBe('Allow');
+    expect(stack.ofType('AWS::Events::Rule')).toMatchObject([{ ScheduleExpression: 'rate(1 minute)' }]);
+  });
+});

@@ -1,0 +1,53 @@
+import { execFileSync } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+
+export const ACCOUNT = '123456789012';
+export const REGION = 'us-east-1';
+
+/** Runs the app that `cdk deploy` runs. It fails if the template validator or cdk-nag objects. */
+export function synthesize(folder) {
+  const env = { PATH: process.env.PATH, CDK_OUTDIR: folder };
+  execFileSync(process.execPath, ['dist/cdk/app.js'], { env, stdio: 'pipe' });
+  return JSON.parse(readFileSync(join(folder, 'Pombo.template.json'), 'utf8'));
+}
+
+const queueUrl = (id) => `https://sqs.${REGION}.amazonaws.com/${ACCOUNT}/${id}`;
+
+const ARNS = {
+  'AWS::DynamoDB::Table': (id) => `arn:aws:dynamodb:${REGION}:${ACCOUNT}:table/${id}`,
+  'AWS::SQS::Queue': (id) => `arn:aws:sqs:${REGION}:${ACCOUNT}:${id}`,
+};
+
+/** Evaluates the template's intrinsic functions as CloudFormation would, naming each resource by its logical id. */
+export function resolveTemplate(template) {
+  const pseudo = {
+    'AWS::Partition': 'aws',
+    'AWS::Region': REGION,
+    'AWS::AccountId': ACCOUNT,
+    'AWS::URLSuffix': 'amazonaws.com',
+    'AWS::StackName': 'Pombo',
+  };
+  const typeOf = (id) => template.Resources[id]?.Type;
+  const intrinsics = {
+    Ref: (id) => pseudo[id] ?? (typeOf(id) === 'AWS::SQS::Queue' ? queueUrl(id) : id),
+    'Fn::GetAtt': ([id, name]) =>
+      name === 'ApiEndpoint' ? `https://${id}.execute-api.${REGION}.amazonaws.com` : (ARNS[typeOf(id)]?.(id) ?? id),
+    'Fn::Join': ([separator, parts]) => parts.join(separator),
+  };
+  const resolve = (value) => {
+    if (Array.isArray(value)) return value.map(resolve);
+    if (typeof value !== 'object' || value === null) return value;
+    const entries = Object.entries(value).map(([key, inner]) => [key, resolve(inner)]);
+    const intrinsic = entries.length === 1 && intrinsics[entries[0][0]];
+    return intrinsic ? intrinsic(entries[0][1]) : Object.fromEntries(entries);
+  };
+  const { Resources, Outputs = {} } = resolve(template);
+  return {
+    ofType: (type) =>
+      Object.entries(Resources)
+        .filter(([, resource]) => resource.Type === type)
+        .map(([id, { Properties, ...rest }]) => ({ id, ...rest, ...Properties })),
+    outputs: Object.fromEntries(Object.entries(Outputs).map(([key, { Value }]) => [key, Value])),
+  };
+}

@@ -1,0 +1,60 @@
+import { EventEmitter, once } from 'node:events';
+
+export const SECOND = 1000;
+export const MINUTE = 60 * SECOND;
+export const HOUR = 60 * MINUTE;
+export const DAY = 24 * HOUR;
+
+/**
+ * Stands still until it is advanced. Pauses shorter than `realUnderMs` also pass in real time, so that backoff and
+ * polling go on without a test having to drive each one.
+ */
+export class TestClock {
+  #nowMs = Date.now();
+  #sleepers = new Set();
+  #events = new EventEmitter();
+
+  constructor({ realUnderMs = 1001 } = {}) {
+    this.realUnderMs = realUnderMs;
+  }
+
+  nowMs() {
+    return this.#nowMs;
+  }
+
+  get sleeperCount() {
+    return this.#sleepers.size;
+  }
+
+  sleep(delayMs, signal) {
+    return new Promise((resolve) => {
+      if (signal?.aborted) return resolve();
+      const rise = () => {
+        this.#sleepers.delete(sleeper);
+        clearTimeout(timer);
+        signal?.removeEventListener('abort', rise);
+        resolve();
+        this.#events.emit('change');
+      };
+      const sleeper = { untilMs: this.#nowMs + delayMs, rise };
+      const timer = delayMs < this.realUnderMs ? setTimeout(rise, delayMs) : undefined;
+      signal?.addEventListener('abort', rise);
+      this.#sleepers.add(sleeper);
+      this.#events.emit('change');
+    });
+  }
+
+  advance(ms) {
+    this.#nowMs += ms;
+    for (const sleeper of [...this.#sleepers]) if (sleeper.untilMs <= this.#nowMs) sleeper.rise();
+  }
+
+  async whenSleeping(count) {
+    while (this.#sleepers.size !== count) await once(this.#events, 'change');
+  }
+
+  /** This clock as seen by a machine whose own is off by a fixed amount. */
+  skewed(offsetMs) {
+    return { nowMs: () => this.nowMs() + offsetMs, sleep: (delayMs, signal) => this.sleep(delayMs, signal) };
+  }
+}

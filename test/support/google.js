@@ -1,0 +1,122 @@
+import { v1 } from '@google-cloud/pubsub';
+import { googleAuthLibrary } from 'google-gax';
+
+export const TRANSPORTS = ['rest'];
+
+export const CODE = {
+  INVALID_ARGUMENT: 3,
+  NOT_FOUND: 5,
+  ALREADY_EXISTS: 6,
+  PERMISSION_DENIED: 7,
+  FAILED_PRECONDITION: 9,
+  ABORTED: 10,
+  UNIMPLEMENTED: 12,
+  UNAVAILABLE: 14,
+  UNAUTHENTICATED: 16,
+};
+
+export function clientOptions(port) {
+  // Without validateStatus the client reports HTTP codes instead of Pub/Sub's.
+  const authClient = new googleAuthLibrary.PassThroughClient({ transporterOptions: { validateStatus: () => true } });
+  return { apiEndpoint: '127.0.0.1', port, projectId: 'test', fallback: true, protocol: 'http', authClient };
+}
+
+export const text = (received) => Buffer.from(received.message.data).toString();
+export const texts = (received) => received.map(text);
+export const ackIds = (received) => received.map(({ ackId }) => ackId);
+export const numbered = (count, prefix = 'm') => Array.from({ length: count }, (_, index) => `${prefix}${index}`);
+
+const toMessage = (message) => {
+  if (typeof message === 'string' || Buffer.isBuffer(message)) return { data: Buffer.from(message) };
+  return typeof message.data === 'string' ? { ...message, data: Buffer.from(message.data) } : message;
+};
+
+/** Google's own clients, with shorthands for the calls that nearly every test makes. */
+export class Client {
+  /** With `retry: false`, a test sees the errors that the clients would hide by retrying. */
+  constructor(options, { project = 'test', retry = true } = {}) {
+    this.publisher = new v1.PublisherClient({ ...options });
+    this.subscriber = new v1.SubscriberClient({ ...options });
+    this.project = `projects/${project}`;
+    this.callOptions = retry ? {} : { retry: null };
+  }
+
+  topic = (id) => `${this.project}/topics/${id}`;
+  subscription = (id) => `${this.project}/subscriptions/${id}`;
+
+  async #call(client, method, request) {
+    return (await client[method](request, { ...this.callOptions }))[0];
+  }
+
+  createTopic = (id, settings) => this.#call(this.publisher, 'createTopic', { name: this.topic(id), ...settings });
+  getTopic = (id) => this.#call(this.publisher, 'getTopic', { topic: this.topic(id) });
+  deleteTopic = (id) => this.#call(this.publisher, 'deleteTopic', { topic: this.topic(id) });
+  subscriptionsOf = (id) => this.#call(this.publisher, 'listTopicSubscriptions', { topic: this.topic(id) });
+  detach = (id) => this.#call(this.publisher, 'detachSubscription', { subscription: this.subscription(id) });
+  getSubscription = (id) => this.onSubscription('getSubscription', id);
+  deleteSubscription = (id) => this.onSubscription('deleteSubscription', id);
+
+  onSubscription(method, id, request) {
+    return this.#call(this.subscriber, method, { subscription: this.subscription(id), ...request });
+  }
+
+  createSubscription(id, topicId, settings) {
+    const request = { name: this.subscription(id), topic: this.topic(topicId), ...settings };
+    return this.#call(this.subscriber, 'createSubscription', request);
+  }
+
+  updateTopic(id, changes, paths = Object.keys(changes)) {
+    const request = { topic: { name: this.topic(id), ...changes }, updateMask: { paths } };
+    return this.#call(this.publisher, 'updateTopic', request);
+  }
+
+  updateSubscription(id, changes, paths = Object.keys(changes)) {
+    const request = { subscription: { name: this.subscription(id), ...changes }, updateMask: { paths } };
+    return this.#call(this.subscriber, 'updateSubscription', request);
+  }
+
+  /** Creates the topic `orders` and its subscription `billing`. */
+  async createPair(subscriptionSettings, topicSettings) {
+    await this.createTopic('orders', topicSettings);
+    return this.createSubscription('billing', 'orders', subscriptionSettings);
+  }
+
+  async publish(id, messages) {
+    const request = { topic: this.topic(id), messages: messages.map(toMessage) };
+    return (await this.#call(this.publisher, 'publish', request)).messageIds;
+  }
+
+  /** Waits for messages. */
+  async pull(id, maxMessages = 1000) {
+    return (await this.onSubscription('pull', id, { maxMessages })).receivedMessages;
+  }
+
+  async pullNow(id, maxMessages = 1000) {
+    return (await this.onSubscription('pull', id, { maxMessages, returnImmediately: true })).receivedMessages;
+  }
+
+  async pullExactly(id, count) {
+    const received = [];
+    while (received.length < count) received.push(...(await this.pull(id, count - received.length)));
+    return received;
+  }
+
+  ack = (id, received) => this.onSubscription('acknowledge', id, { ackIds: ackIds(received) });
+  nack = (id, received) => this.extend(id, received, 0);
+  extend = (id, received, ackDeadlineSeconds) =>
+    this.onSubscription('modifyAckDeadline', id, { ackIds: ackIds(received), ackDeadlineSeconds });
+
+  /** Pulls and acks until nothing is left, and returns what came. */
+  async drain(id) {
+    const all = [];
+    for (let received = await this.pullNow(id); received.length > 0; received = await this.pullNow(id)) {
+      await this.ack(id, received);
+      all.push(...received);
+    }
+    return all;
+  }
+
+  close() {
+    return Promise.all([this.publisher.close(), this.subscriber.close()]);
+  }
+}

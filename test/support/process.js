@@ -1,0 +1,56 @@
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
+import { mkdtempSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { join, resolve } from 'node:path';
+import { onTestFinished } from 'vitest';
+
+const POMBO = resolve('dist/lib/cli/main.js');
+
+export function temporaryFolder() {
+  const folder = mkdtempSync(join(tmpdir(), 'pombo-test-'));
+  onTestFinished(() => rmSync(folder, { recursive: true, force: true }));
+  return folder;
+}
+
+/** Runs a Node program, which is killed if it outlasts the test. */
+export function runNode(args, { env, cwd, input } = {}) {
+  const child = spawn(process.execPath, args, { cwd, env: { ...process.env, ...env } });
+  const output = { stdout: '', stderr: '' };
+  for (const name of ['stdout', 'stderr']) {
+    child[name].setEncoding('utf8').on('data', (text) => {
+      output[name] += text;
+    });
+  }
+  child.stdin.end(input);
+  const exited = once(child, 'close').then(([code]) => ({ code, ...output }));
+  onTestFinished(async () => {
+    child.kill('SIGKILL');
+    await exited;
+  });
+  return {
+    child,
+    exited,
+    /** Resolves to the first match in its standard output. */
+    async printed(pattern) {
+      while (!pattern.test(output.stdout)) {
+        const ended = await Promise.race([exited, once(child.stdout, 'data').then(() => undefined)]);
+        if (ended && !pattern.test(output.stdout)) throw new Error(`It exited with ${ended.code}: ${ended.stderr}`);
+      }
+      return pattern.exec(output.stdout);
+    },
+    stop(signal) {
+      child.kill(signal);
+      return exited;
+    },
+  };
+}
+
+export const runPombo = (args, options) => runNode([POMBO, ...args], options);
+
+/** Starts the built `pombo serve`, on a free port unless the arguments name one. */
+export async function spawnServer(args, options) {
+  const server = runPombo(['serve', '--port', '0', ...args], options);
+  const [, url, port] = await server.printed(/listening on (\S+:(\d+)),/);
+  return { ...server, url, port: Number(port) };
+}

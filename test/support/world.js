@@ -1,0 +1,106 @@
+import { expect, onTestFinished } from 'vitest';
+import { mapConcurrently } from '../../lib/model/concurrency.js';
+import { openEmbeddedTable } from '../../lib/server/embedded-table.js';
+import { connectTo, startEngines } from '../../lib/server/engines.js';
+import { listen } from '../../lib/server/listener.js';
+import { createService } from '../../lib/service/index.js';
+import { sweep, visitBacklog } from '../../lib/service/maintenance.js';
+import { publish } from '../../lib/service/publish.js';
+import { MINUTE, TestClock } from './clock.js';
+import { Client, clientOptions } from './google.js';
+
+export async function scanItems(endpoint, input) {
+  const items = [];
+  let ExclusiveStartKey;
+  do {
+    const { body } = await endpoint({ service: 'dynamodb', action: 'Scan', input: { ...input, ExclusiveStartKey } });
+    items.push(...body.Items);
+    ExclusiveStartKey = body.LastEvaluatedKey;
+  } while (ExclusiveStartKey);
+  return items;
+}
+
+/**
+ * Embedded engines, a clock, and any number of independent servers on them, all closed when the test ends.
+ * The test fails if a server logs an error that the test did not take out of `errors`.
+ */
+export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
+  const engines = await startEngines(await openEmbeddedTable(tablePath));
+  const errors = [];
+  const log = { info() {}, warn() {}, error: (message, fields) => errors.push({ message, ...fields }) };
+  const closers = [];
+  onTestFinished(async () => {
+    for (const close of closers.reverse()) await close();
+    await engines.close();
+    expect(errors).toEqual([]);
+  });
+
+  /** `through` stands between the AWS SDK and the engines, to measure calls or to make them fail. */
+  function createInstance({ through = (endpoint) => endpoint, maxAttempts, ...options } = {}) {
+    const clients = connectTo(through(engines.endpoint), { maxAttempts });
+    return createService({ clients, names: engines.names, clock, log, ...options });
+  }
+
+  async function startServer({ transport = 'rest', project, retry, ...options } = {}) {
+    const context = createInstance(options);
+    const listener = await listen(context, { host: '127.0.0.1', port: 0 });
+    const client = new Client(clientOptions(listener.port, transport), { project, retry });
+    closers.push(listener.close, () => client.close());
+    return Object.assign(client, { context, listener, url: listener.url });
+  }
+
+  const maintainer = createInstance();
+
+  /** Handles the queued wake-ups, and those that they queue. */
+  async function runWakeUps(context = maintainer) {
+    for (;;) {
+      const wakeUps = await context.store.maintenanceQueue.receive(0);
+      if (wakeUps.length === 0) return;
+      for (const wakeUp of wakeUps) {
+        await wakeUp.finish();
+        await visitBacklog(context, JSON.parse(wakeUp.body));
+      }
+    }
+  }
+
+  async function runSweep(context = maintainer) {
+    await sweep(context);
+    await runWakeUps(context);
+  }
+
+  return {
+    clock,
+    engines,
+    errors,
+    createInstance,
+    startServer,
+    runWakeUps,
+    runSweep,
+    /** Lets enough time and sweeps pass for every clean-up to finish. */
+    async settle() {
+      for (let round = 0; round < 3; round++) {
+        clock.advance(16 * MINUTE);
+        await runSweep();
+      }
+    },
+    /** The raw items whose partition key begins with the prefix. */
+    async items(prefix = '') {
+      const items = await scanItems(engines.endpoint, { TableName: engines.names.tableName });
+      return items.filter((item) => item.pk.S.startsWith(prefix));
+    },
+    dynamodb: (action, input) =>
+      engines.endpoint({ service: 'dynamodb', action, input: { TableName: engines.names.tableName, ...input } }),
+  };
+}
+
+/** A world with one server, and Google's client for it. */
+export async function startPombo({ clock, ...options } = {}) {
+  const world = await createWorld({ clock });
+  return Object.assign(await world.startServer(options), { world, clock: world.clock });
+}
+
+/** Fills the topic `orders` with one-message batches, faster than a client could. */
+export async function publishSingly(pombo, count, orderingKey = '') {
+  const request = { topic: pombo.topic('orders'), messages: [{ data: Buffer.from('a'), attributes: {}, orderingKey }] };
+  await mapConcurrently(Array(count).fill(request), (request) => publish(pombo.context, request));
+}
