@@ -34,6 +34,9 @@ export const TABLE_ACCESS = {
   },
 } satisfies Record<string, TableAccess>;
 
+/** `pombo serve --stack` does the work of all three API functions. */
+export const SERVE_ACCESS = [TABLE_ACCESS.publisher, TABLE_ACCESS.subscriber, TABLE_ACCESS.admin];
+
 export function grantTable(grantee: IGrantable, table: ITable, access: TableAccess): void {
   const grant = (actions: string[], kinds: ItemKind[]) =>
     Grant.addToPrincipal({

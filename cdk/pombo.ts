@@ -14,7 +14,7 @@ import { STORAGE_VARIABLES } from '../lib/store/deployment-names.js';
 import { createApi } from './api.js';
 import { createFunction } from './functions.js';
 import { createOutputs } from './outputs.js';
-import { grantTable, grantWakeUps, TABLE_ACCESS } from './permissions.js';
+import { grantTable, grantWakeUps, SERVE_ACCESS, TABLE_ACCESS } from './permissions.js';
 import { createTable, createWakeUpQueue } from './storage.js';
 
 export type FunctionName = keyof typeof TABLE_ACCESS;
@@ -76,6 +76,14 @@ export class Pombo extends Construct {
     new Rule(this, 'Sweep', { schedule: Schedule.rate(Duration.minutes(1)), targets: [new LambdaTarget(maintenance)] });
     this.api = createApi(this, this.functions, logRetention);
     if (props.outputs ?? true) createOutputs(this, { apiUrl: this.api.apiEndpoint, ...storage });
+  }
+
+  /** Lets the grantee run `pombo serve --stack`, which reads and changes the data directly. */
+  grantServe(grantee: IGrantable): Grant {
+    for (const access of SERVE_ACCESS) grantTable(grantee, this.table, access);
+    grantWakeUps(grantee, this.maintenanceQueue);
+    const resourceArns = [Stack.of(this).stackId];
+    return Grant.addToPrincipal({ grantee, actions: ['cloudformation:DescribeStacks'], resourceArns });
   }
 
   /** Lets the grantee call `/admin/v1/...`, where every method is allowed on every resource. */

@@ -10,3 +10,7 @@ export function toCallerError(error: unknown, log: Log): PubSubError {
   if (error.cause !== undefined && STATUS_CODES[error.status].http >= 500) log.warn('A request failed.', { error });
   return error;
 }
+
+export const ERROR_DOMAIN = 'pubsub.googleapis.com';
+
+export const serverStopping = () => new PubSubError('UNAVAILABLE', 'The server is stopping. Try again.');

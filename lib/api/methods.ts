@@ -6,6 +6,7 @@ import { acknowledge, modifyAckDeadline } from '../service/acks.js';
 import type { Call, Context } from '../service/context.js';
 import { publish } from '../service/publish.js';
 import { pull } from '../service/pull.js';
+import { type Stream, streamingPull } from '../service/streaming-pull.js';
 import * as subscriptions from '../service/subscriptions.js';
 import * as topics from '../service/topics.js';
 
@@ -16,16 +17,36 @@ type Handler<Input extends DescMessage, Output extends DescMessage> = (
   // biome-ignore lint/suspicious/noConfusingVoidType: a handler whose reply is empty returns nothing
 ) => Promise<MessageInitShape<Output> | void>;
 
-export interface Method {
+type StreamHandler<Input extends DescMessage, Output extends DescMessage> = (
+  context: Context,
+  stream: Stream<MessageShape<Input>, MessageInitShape<Output>>,
+  call: Call,
+) => Promise<void>;
+
+export interface UnaryMethod {
   rpc: DescMethod;
   handle: Handler<DescMessage, DescMessage>;
 }
+
+export interface StreamMethod {
+  rpc: DescMethod;
+  handleStream: StreamHandler<DescMessage, DescMessage>;
+}
+
+export type Method = UnaryMethod | StreamMethod;
 
 function method<Input extends DescMessage, Output extends DescMessage>(
   rpc: DescMethod & { input: Input; output: Output },
   handle: Handler<Input, Output>,
 ): Method {
-  return { rpc, handle: handle as unknown as Method['handle'] };
+  return { rpc, handle: handle as unknown as UnaryMethod['handle'] };
+}
+
+function streamMethod<Input extends DescMessage, Output extends DescMessage>(
+  rpc: DescMethod & { input: Input; output: Output },
+  handleStream: StreamHandler<Input, Output>,
+): Method {
+  return { rpc, handleStream: handleStream as unknown as StreamMethod['handleStream'] };
 }
 
 const IMPLEMENTED = [
@@ -43,6 +64,7 @@ const IMPLEMENTED = [
   method(Subscriber.method.deleteSubscription, subscriptions.deleteSubscription),
   method(Subscriber.method.listSubscriptions, subscriptions.listSubscriptions),
   method(Subscriber.method.pull, pull),
+  streamMethod(Subscriber.method.streamingPull, streamingPull),
   method(Subscriber.method.acknowledge, acknowledge),
   method(Subscriber.method.modifyAckDeadline, modifyAckDeadline),
 ];
@@ -52,7 +74,7 @@ const unimplemented = (rpc: DescMethod): Method => ({
   handle: () => Promise.reject(new PubSubError('UNIMPLEMENTED', `Pombo does not support ${rpc.name}.`)),
 });
 
-/** Every RPC of Google's API, and what answers it. */
+/** Every RPC of Google's API, and what answers it. Both transports are built from this list. */
 export const METHODS: readonly Method[] = [Publisher, Subscriber, SchemaService]
   .flatMap((service) => service.methods)
   .map((rpc) => IMPLEMENTED.find((method) => method.rpc === rpc) ?? unimplemented(rpc));

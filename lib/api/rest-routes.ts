@@ -2,10 +2,10 @@ import { getOption } from '@bufbuild/protobuf';
 import { PubSubError, quote } from '../model/errors.js';
 import { http } from '../model/gen/google/api/annotations_pb.js';
 import type { HttpRule } from '../model/gen/google/api/http_pb.js';
-import { METHODS, type Method } from './methods.js';
+import { METHODS, type UnaryMethod } from './methods.js';
 
 export interface Route {
-  method: Method;
+  method: UnaryMethod;
   httpMethod: string;
   pattern: RegExp;
   /** The request field that the path fills, such as `topic.name`. */
@@ -14,7 +14,7 @@ export interface Route {
   bodyField: string;
 }
 
-function compile(method: Method, rule: HttpRule): Route[] {
+function compile(method: UnaryMethod, rule: HttpRule): Route[] {
   const { case: httpMethod, value: template } = rule.pattern;
   if (!httpMethod || typeof template !== 'string') return [];
   const [, before, nameField = '', name = '', after] = /^(.*)\{(.+)=(.+)\}(.*)$/.exec(template) ?? [];
@@ -27,9 +27,9 @@ function compile(method: Method, rule: HttpRule): Route[] {
 const hasVerb = (route: Route) => Number(/:\w+\$$/.test(route.pattern.source));
 
 /** From the annotations in Google's protos. Those with a verb come first, since an id would match the verb too. */
-const ROUTES = METHODS.flatMap((method) => compile(method, getOption(method.rpc, http))).sort(
-  (a, b) => hasVerb(b) - hasVerb(a),
-);
+const ROUTES = METHODS.flatMap((method) =>
+  'handle' in method ? compile(method, getOption(method.rpc, http)) : [],
+).sort((a, b) => hasVerb(b) - hasVerb(a));
 
 /** `curl .../topics/mi-t%C3%B3pico` means the id `mi-t%C3%B3pico`, though the path has been decoded by now. */
 const restoreEscapes = (name: string) =>

@@ -1,7 +1,7 @@
 import { create, toJsonString } from '@bufbuild/protobuf';
 import { type PubSubError, STATUS_CODES } from '../model/errors.js';
 import type { Call, Context } from '../service/context.js';
-import { toCallerError } from './errors.js';
+import { ERROR_DOMAIN, toCallerError } from './errors.js';
 import { parseBody } from './rest-body.js';
 import { buildRequest } from './rest-request.js';
 import { matchRoute } from './rest-routes.js';
@@ -30,9 +30,7 @@ export const jsonResponse = (statusCode: number, body: string): RestResponse => 
 
 export function errorResponse({ status, message, info }: PubSubError): RestResponse {
   const code = STATUS_CODES[status].http;
-  const details = info && [
-    { '@type': 'type.googleapis.com/google.rpc.ErrorInfo', domain: 'pubsub.googleapis.com', ...info },
-  ];
+  const details = info && [{ '@type': 'type.googleapis.com/google.rpc.ErrorInfo', domain: ERROR_DOMAIN, ...info }];
   return jsonResponse(code, JSON.stringify({ error: { code, message, status, details } }));
 }
 

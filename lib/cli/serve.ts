@@ -1,5 +1,7 @@
+import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
+import { StartupError } from '../server/startup-error.js';
 
 interface ServeFlags {
   host: string;
@@ -7,12 +9,25 @@ interface ServeFlags {
   dataDir: string;
   inMemory?: boolean;
   allowAnonymous?: boolean;
+  stack?: string;
+  tlsCert?: string;
+  tlsKey?: string;
 }
 
 function parsePort(text: string): number {
   if (!/^\d+$/.test(text) || Number(text) > 65_535)
     throw new InvalidArgumentError('A port is a number from 0 to 65535.');
   return Number(text);
+}
+
+function readTls({ tlsCert, tlsKey }: ServeFlags) {
+  if (tlsCert === undefined && tlsKey === undefined) return undefined;
+  if (tlsCert === undefined || tlsKey === undefined) throw new StartupError('Give --tls-cert and --tls-key together.');
+  try {
+    return { cert: readFileSync(tlsCert), key: readFileSync(tlsKey) };
+  } catch (error) {
+    throw new StartupError(`Cannot read the TLS files: ${(error as Error).message}`);
+  }
 }
 
 async function runServe(flags: ServeFlags): Promise<void> {
@@ -22,8 +37,9 @@ async function runServe(flags: ServeFlags): Promise<void> {
   });
   const { serve } = await import('../server/serve.js');
   const dataDir = flags.inMemory ? undefined : resolve(flags.dataDir);
-  const server = await serve({ ...flags, dataDir });
-  console.log(`Pombo is listening on ${server.url}, with its data in ${dataDir ?? 'memory'}.`);
+  const server = await serve({ ...flags, dataDir, tls: readTls(flags) });
+  const place = flags.stack === undefined ? (dataDir ?? 'memory') : `the stack ${flags.stack}`;
+  console.log(`Pombo is listening on ${server.url}, with its data in ${place}.`);
   await stopRequested;
   await server.close();
 }
@@ -31,11 +47,14 @@ async function runServe(flags: ServeFlags): Promise<void> {
 export function addServeCommand(program: Command): void {
   program
     .command('serve')
-    .description('run the Pub/Sub API on this machine')
+    .description('serve the Pub/Sub API, over gRPC and REST on one port')
     .option('--port <number>', 'the port to listen on; 0 picks a free one', parsePort, 8085)
     .option('--host <address>', 'the address to listen on', '127.0.0.1')
     .option('--data-dir <folder>', 'where to keep the data', '.pombo')
     .addOption(new Option('--in-memory', 'keep the data in memory, and lose it on exit').conflicts('dataDir'))
-    .option('--allow-anonymous', 'serve callers without credentials on an address other than loopback')
+    .addOption(new Option('--stack <name>', "serve a deployed stack's data").conflicts(['dataDir', 'inMemory']))
+    .option('--tls-cert <file>', 'a certificate chain in PEM form, which turns on TLS')
+    .option('--tls-key <file>', 'its private key')
+    .option('--allow-anonymous', 'serve callers without credentials, with --stack or off loopback')
     .action(runServe);
 }

@@ -5,17 +5,21 @@ import { invalidArgument, payloadTooLarge, quote } from './errors.js';
 import type { Claim } from './leases.js';
 import { MAX_ACK_REQUEST_BYTES } from './limits.js';
 
-/** An ack id says where its message is, so any instance can act on it. */
-export interface AckId extends Claim {
-  text: string;
+/** One delivery of one message. */
+export interface MessageRef extends Claim {
   backlogId: string;
   batch: Batch;
+}
+
+/** An ack id says where its message is, so any instance can act on it. */
+export interface AckId extends MessageRef {
+  text: string;
 }
 
 const checksum = (text: string) => crc32(text).toString(36);
 
 // The last part keeps a mistyped or truncated id from acking some other message.
-export function formatAckId(subscription: string, id: Omit<AckId, 'text'>): string {
+export function formatAckId(subscription: string, id: MessageRef): string {
   const text = [`p${checksum(subscription)}`, id.backlogId, batchKey(id.batch), id.index, id.token].join('~');
   return `${text}~${checksum(text)}`;
 }

@@ -1,4 +1,4 @@
-import type { Batch } from './batch.js';
+import { type Batch, MAX_BATCH_MESSAGES } from './batch.js';
 
 export interface BudgetLimits {
   messages: number;
@@ -7,6 +7,9 @@ export interface BudgetLimits {
   /** What the transport can carry at all. */
   largestMessageBytes: number;
 }
+
+/** Every share costs a write, so a batch is not cut finer than this. */
+const SMALLEST_SHARE = 10;
 
 const bytesOf = (batch: Batch, count: number) => Math.min(count * batch.largestBytes, batch.totalBytes);
 
@@ -19,11 +22,19 @@ export class Budget {
   oversized: Batch | undefined;
 
   constructor(limits: BudgetLimits) {
-    this.#limits = limits;
+    this.#limits = { ...limits };
   }
 
   get messagesLeft(): number {
     return this.#limits.messages - this.#messages;
+  }
+
+  /** Leaves the other consumers their part of the messages in sight. Whole batches, when there are enough. */
+  shareWith(consumers: number, messagesInSight: number): void {
+    if (consumers === 1) return;
+    const share = Math.max(Math.ceil(messagesInSight / consumers), SMALLEST_SHARE);
+    const rounded = share > MAX_BATCH_MESSAGES ? share - (share % MAX_BATCH_MESSAGES) : share;
+    this.#limits.messages = Math.min(this.#limits.messages, this.#messages + rounded);
   }
 
   canCarry(batch: Batch): boolean {

@@ -24,6 +24,16 @@ export const systemClock: Clock = {
     }),
 };
 
+/** A controller that also aborts when `parent` does. Abort it when done, which detaches it from the parent. */
+export function linkedController(parent: AbortSignal | undefined): AbortController {
+  const controller = new AbortController();
+  const abort = () => controller.abort();
+  if (parent?.aborted) abort();
+  else parent?.addEventListener('abort', abort);
+  controller.signal.addEventListener('abort', () => parent?.removeEventListener('abort', abort));
+  return controller;
+}
+
 /** Runs `work` with a signal that aborts after the delay, or when `parent` does. */
 export async function withTimeLimit<T>(
   clock: Clock,
@@ -31,15 +41,11 @@ export async function withTimeLimit<T>(
   parent: AbortSignal | undefined,
   work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
-  const limit = new AbortController();
-  const abort = () => limit.abort();
-  if (parent?.aborted) abort();
-  parent?.addEventListener('abort', abort);
-  void clock.sleep(limitMs, limit.signal).then(abort);
+  const limit = linkedController(parent);
+  void clock.sleep(limitMs, limit.signal).then(() => limit.abort());
   try {
     return await work(limit.signal);
   } finally {
-    parent?.removeEventListener('abort', abort);
-    abort();
+    limit.abort();
   }
 }

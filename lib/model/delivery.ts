@@ -1,12 +1,12 @@
 import { create } from '@bufbuild/protobuf';
 import { timestampFromMs } from '@bufbuild/protobuf/wkt';
-import { type AckId, formatAckId } from './ack-id.js';
+import { formatAckId, type MessageRef } from './ack-id.js';
 import { type ReceivedMessage, ReceivedMessageSchema } from './gen/google/pubsub/v1/pubsub_pb.js';
 import type { MessageContent } from './messages.js';
 import type { SubscriptionRecord } from './subscription.js';
 
 /** One leased message, on its way to a consumer. */
-export interface Delivery extends Omit<AckId, 'text'> {
+export interface Delivery extends MessageRef {
   attempt: number;
   content: MessageContent;
 }

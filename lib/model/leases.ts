@@ -54,15 +54,33 @@ export function redeliver(
   );
 }
 
-/** The leases that change when the claims' holder sets a new deadline. A lease that ended or changed hands stays. */
-export function setDeadline(leases: Leases, claims: readonly Claim[], endsAtMs: number, nowMs: number): Leases {
+/** The claimed lease, unless it has ended or changed hands. */
+export function runningLease(leases: Leases, { index, token }: Claim, nowMs: number): Lease | undefined {
+  const lease = leases.get(index);
+  return lease?.token === token && !lease.acked && lease.endsAtMs > nowMs ? lease : undefined;
+}
+
+function changeRunning(
+  leases: Leases,
+  claims: readonly Claim[],
+  nowMs: number,
+  change: (lease: Lease) => Lease,
+): Leases {
   const changes = new Map<number, Lease>();
-  for (const { index, token } of claims) {
-    const lease = leases.get(index);
-    if (lease?.token === token && !lease.acked && lease.endsAtMs > nowMs) changes.set(index, { ...lease, endsAtMs });
+  for (const claim of claims) {
+    const lease = runningLease(leases, claim, nowMs);
+    if (lease) changes.set(claim.index, change(lease));
   }
   return changes;
 }
+
+/** The leases that change when the claims' holder sets a new deadline. */
+export const setDeadline = (leases: Leases, claims: readonly Claim[], endsAtMs: number, nowMs: number): Leases =>
+  changeRunning(leases, claims, nowMs, (lease) => ({ ...lease, endsAtMs }));
+
+/** Like a nack, for messages that no consumer saw: the attempt does not count. */
+export const undoDelivery = (leases: Leases, claims: readonly Claim[], nowMs: number): Leases =>
+  changeRunning(leases, claims, nowMs, (lease) => ({ ...lease, endsAtMs: nowMs, attempt: lease.attempt - 1 }));
 
 /** The leases that change when the claims are acked. An ack from any delivery counts. */
 export function acknowledge(leases: Leases, claims: readonly Claim[]): Leases {

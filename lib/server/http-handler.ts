@@ -1,8 +1,8 @@
 import type { IncomingMessage, RequestListener } from 'node:http';
-import { toCallerError } from '../api/errors.js';
+import { serverStopping, toCallerError } from '../api/errors.js';
 import { errorResponse, handleRest, jsonResponse, type RestResponse } from '../api/rest.js';
 import { decodePath } from '../api/rest-routes.js';
-import { PubSubError, payloadTooLarge } from '../model/errors.js';
+import { payloadTooLarge } from '../model/errors.js';
 import { MAX_REQUEST_BYTES } from '../model/limits.js';
 import type { Context } from '../service/context.js';
 import type { Calls } from './calls.js';
@@ -19,7 +19,7 @@ function readBody(request: IncomingMessage, signal: AbortSignal): Promise<Buffer
       else chunks.push(chunk);
     });
     request.on('end', () => resolve(Buffer.concat(chunks)));
-    const giveUp = () => reject(new PubSubError('UNAVAILABLE', 'The server is stopping. Try again.'));
+    const giveUp = () => reject(serverStopping());
     if (signal.aborted) giveUp();
     signal.addEventListener('abort', giveUp);
   });

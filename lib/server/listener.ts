@@ -1,16 +1,25 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
-import { type AddressInfo, isIPv6 } from 'node:net';
+import { createServer as createHttpServer } from 'node:http';
+import { type AddressInfo, createServer as createTcpServer, isIPv6, type Server, type Socket } from 'node:net';
+import { createServer as createTlsServer } from 'node:tls';
 import type { Context } from '../service/context.js';
 import { Calls } from './calls.js';
+import { createGrpcServer } from './grpc-server.js';
 import { httpHandler } from './http-handler.js';
 import { isLoopback } from './origin-guard.js';
 import { StartupError } from './startup-error.js';
 
+export interface ListenOptions {
+  host: string;
+  port: number;
+  /** In PEM form. */
+  tls?: { cert: Buffer; key: Buffer };
+}
+
 export interface Listener {
   url: string;
   port: number;
-  /** Ends waiting pulls, lets the writes in flight finish, and closes the port. */
+  /** Ends streams and waiting pulls, lets the writes in flight finish, and closes the port. */
   close(): Promise<void>;
 }
 
@@ -18,12 +27,34 @@ export interface Listener {
 const FLUSH_LIMIT_MS = 2000;
 /** Longer than clients and load balancers keep an idle connection, so that they close it and never write to a dead one. */
 const KEEP_ALIVE_MS = 75_000;
+const HTTP2_PREFACE = 'PRI ';
 
-export async function listen(context: Context, { host, port }: { host: string; port: number }): Promise<Listener> {
-  const calls = new Calls();
-  const server = createServer({ keepAliveTimeout: KEEP_ALIVE_MS }, httpHandler(context, calls, isLoopback(host)));
+/** Tells gRPC from HTTP/1.1 by a connection's first bytes, and puts them back. */
+function sniffProtocol(socket: Socket, route: (isHttp2: boolean) => void): void {
+  const giveUp = () => socket.destroy();
+  const look = () => {
+    const start: Buffer | null = socket.read(HTTP2_PREFACE.length);
+    if (!start) return;
+    socket.off('readable', look).off('timeout', giveUp).off('end', giveUp).setTimeout(0).unshift(start);
+    route(start.toString('latin1') === HTTP2_PREFACE);
+  };
+  socket.on('error', giveUp).on('end', giveUp).on('readable', look).setTimeout(KEEP_ALIVE_MS, giveUp);
+}
+
+function createFrontServer(tls: ListenOptions['tls'], onConnection: (socket: Socket) => void): Server {
+  if (!tls) return createTcpServer({ noDelay: true }, onConnection);
+  try {
+    // gRPC clients offer only h2. Those that offer both want REST, which is served over HTTP/1.1.
+    return createTlsServer({ ...tls, noDelay: true, ALPNProtocols: ['http/1.1', 'h2'] }, onConnection);
+  } catch (error) {
+    throw new StartupError(`--tls-cert and --tls-key must be a matching pair in PEM form: ${(error as Error).message}`);
+  }
+}
+
+async function bind(server: Server, { host, port }: ListenOptions): Promise<number> {
   try {
     await once(server.listen(port, host), 'listening');
+    return (server.address() as AddressInfo).port;
   } catch (error) {
     const { code, message } = error as NodeJS.ErrnoException;
     throw new StartupError(
@@ -32,15 +63,34 @@ export async function listen(context: Context, { host, port }: { host: string; p
         : `Cannot listen on ${host}:${port}: ${message}`,
     );
   }
-  const boundPort = (server.address() as AddressInfo).port;
+}
+
+/** Serves gRPC and REST on one port. */
+export async function listen(context: Context, options: ListenOptions): Promise<Listener> {
+  const { host, tls } = options;
+  const calls = new Calls();
+  const http = createHttpServer({ keepAliveTimeout: KEEP_ALIVE_MS }, httpHandler(context, calls, isLoopback(host)));
+  const grpc = createGrpcServer(context, calls);
+  const front = createFrontServer(tls, (socket) =>
+    sniffProtocol(socket, (isHttp2) => (isHttp2 ? grpc.accept(socket) : http.emit('connection', socket))),
+  );
+  const sockets = new Set<Socket>();
+  front.on('connection', (socket) => sockets.add(socket.once('close', () => sockets.delete(socket))));
+  const port = await bind(front, options);
+  // The HTTP server never listens itself, and this starts its tracking of slow and idle connections.
+  http.emit('listening');
+
   return {
-    url: `http://${isIPv6(host) ? `[${host}]` : host}:${boundPort}`,
-    port: boundPort,
+    url: `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    port,
     async close() {
-      const closed = new Promise((resolve) => server.close(resolve));
+      const closed = new Promise((resolve) => front.close(resolve));
+      grpc.drain();
       await calls.stop();
-      server.closeIdleConnections();
-      const timer = setTimeout(() => server.closeAllConnections(), FLUSH_LIMIT_MS);
+      http.close();
+      const timer = setTimeout(() => {
+        for (const socket of sockets) socket.destroy();
+      }, FLUSH_LIMIT_MS);
       await closed;
       clearTimeout(timer);
     },

@@ -1,39 +1,64 @@
+import type { Context } from '../service/context.js';
 import { createService } from '../service/index.js';
-import { prepareDataFolder } from './data-folder.js';
-import { openEmbeddedTable } from './embedded-table.js';
-import { connectTo, startEngines } from './engines.js';
-import { type Listener, listen } from './listener.js';
+import { awsClients } from '../store/aws.js';
+import { type Listener, type ListenOptions, listen } from './listener.js';
 import { isLoopback } from './origin-guard.js';
 import { StartupError } from './startup-error.js';
-import { startWorkers } from './workers.js';
 
-export interface ServeOptions {
-  host: string;
-  port: number;
-  /** Without one, data is kept in memory. */
+export interface ServeOptions extends ListenOptions {
+  /** Serve a deployed stack's data, instead of embedded data. */
+  stack?: string;
+  /** Without one, embedded data is kept in memory. */
   dataDir?: string;
   allowAnonymous?: boolean;
 }
 
-export async function serve(options: ServeOptions): Promise<Listener> {
-  if (!isLoopback(options.host) && !options.allowAnonymous) {
-    throw new StartupError(
-      `Anyone who can reach ${options.host} could read and delete every message. Add --allow-anonymous to accept that.`,
-    );
-  }
-  const tablePath = options.dataDir === undefined ? undefined : prepareDataFolder(options.dataDir);
-  const engines = await startEngines(await openEmbeddedTable(tablePath));
+interface Backend {
+  context: Context;
+  close(): Promise<void>;
+}
+
+async function openEmbedded(dataDir: string | undefined): Promise<Backend> {
+  const [{ prepareDataFolder }, { openEmbeddedTable }, { connectTo, startEngines }, { startWorkers }] =
+    await Promise.all([
+      import('./data-folder.js'),
+      import('./embedded-table.js'),
+      import('./engines.js'),
+      import('./workers.js'),
+    ]);
+  const engines = await startEngines(await openEmbeddedTable(dataDir && prepareDataFolder(dataDir)));
   const context = createService({ clients: connectTo(engines.endpoint), names: engines.names });
-  const listener = await listen(context, options).catch(async (error) => {
-    await engines.close();
-    throw error;
-  });
   const stopWorkers = startWorkers(context);
+  return { context, close: () => stopWorkers().then(engines.close) };
+}
+
+/** The stack's own functions do the background work. */
+async function openStack(stackName: string): Promise<Backend> {
+  const { readStackOutputs } = await import('./stack.js');
+  const names = await readStackOutputs(stackName);
+  const clients = awsClients();
   return {
-    ...listener,
+    context: createService({ clients, names }),
     async close() {
-      await Promise.all([listener.close(), stopWorkers()]);
-      await engines.close();
+      for (const client of Object.values(clients)) client.destroy();
     },
   };
+}
+
+function checkExposure({ host, stack, allowAnonymous }: ServeOptions): void {
+  if (allowAnonymous || (stack === undefined && isLoopback(host))) return;
+  const data = stack === undefined ? 'every message' : `every message of the stack ${stack}`;
+  throw new StartupError(
+    `Anyone who can reach ${host} could read and delete ${data}. Add --allow-anonymous to accept that.`,
+  );
+}
+
+export async function serve(options: ServeOptions): Promise<Listener> {
+  checkExposure(options);
+  const backend = await (options.stack === undefined ? openEmbedded(options.dataDir) : openStack(options.stack));
+  const listener = await listen(backend.context, options).catch(async (error) => {
+    await backend.close();
+    throw error;
+  });
+  return { ...listener, close: () => listener.close().then(backend.close) };
 }

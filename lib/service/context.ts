@@ -1,6 +1,7 @@
 import type { Clock } from '../model/clock.js';
 import type { Log } from '../model/log.js';
 import type { Store } from '../store/index.js';
+import type { FlowControl } from './flow-control.js';
 import type { Leasing } from './leasing.js';
 import type { WaitingRoom } from './waiting-room.js';
 
@@ -14,6 +15,7 @@ export interface Base {
 export interface Context extends Base {
   waitingRoom: WaitingRoom;
   leasing: Leasing;
+  flowControl: FlowControl;
 }
 
 /** What the host knows about one call. */

@@ -4,6 +4,7 @@ import type { AwsClients } from '../store/aws.js';
 import type { StorageNames } from '../store/deployment-names.js';
 import { createStore } from '../store/index.js';
 import type { Context } from './context.js';
+import { FlowControl } from './flow-control.js';
 import { Leasing } from './leasing.js';
 import { WaitingRoom } from './waiting-room.js';
 
@@ -17,5 +18,5 @@ export interface ServiceOptions {
 /** One instance. It keeps only caches, so any number can share a table. */
 export function createService({ clients, names, clock = systemClock, log = jsonLog }: ServiceOptions): Context {
   const base = { store: createStore(clients, names, clock), clock, log };
-  return { ...base, waitingRoom: new WaitingRoom(clock), leasing: new Leasing(base) };
+  return { ...base, waitingRoom: new WaitingRoom(clock), leasing: new Leasing(base), flowControl: new FlowControl() };
 }

@@ -2,6 +2,7 @@ import { LRUCache } from 'lru-cache';
 import type { Batch } from '../model/batch.js';
 import type { Budget } from '../model/budget.js';
 import { MINUTE_MS, SECOND_MS } from '../model/clock.js';
+import { sum } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Delivery } from '../model/delivery.js';
 import { hasStatus } from '../model/errors.js';
@@ -15,6 +16,8 @@ export interface LeaseRequest {
   subscription: SubscriptionRecord;
   budget: Budget;
   ackDeadlineMs: number;
+  /** How many consumers, this one included, are waiting for a fair share. */
+  sharedBetween?: number;
 }
 
 const INDEX_PAGE_ROWS = { min: 16, max: 100 };
@@ -63,6 +66,8 @@ export class Leasing {
       const expired = page.filter((batch) => batch.publishTimeMs <= cutoffMs);
       await mapConcurrently(expired, (batch) => store.entries.delete({ backlogId: subscription.backlogId, batch }));
       const candidates = page.filter((batch) => batch.publishTimeMs > cutoffMs && budget.canCarry(batch));
+      if (page.length < pageSize)
+        budget.shareWith(request.sharedBetween ?? 1, sum(candidates.map((b) => b.messageCount)));
       this.#spreadIfContended(subscription.backlogId, candidates);
       while (candidates.length > 0) {
         const wave = reserveWave(candidates, budget);

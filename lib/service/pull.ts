@@ -31,9 +31,10 @@ export async function pull(context: Context, request: PullRequest, call: Call) {
   };
   const receivedMessages = await (request.returnImmediately
     ? look()
-    : withTimeLimit(context.clock, PULL_WAIT_MS, call.signal, (signal) =>
-        context.waitingRoom.waitFor(request.subscription, signal, look),
-      ));
+    : withTimeLimit(context.clock, PULL_WAIT_MS, call.signal, async (signal) => {
+        for await (const found of context.waitingRoom.turns(request.subscription, signal, look)) return found;
+        return [];
+      }));
   // An empty reply would claim that nothing is waiting.
   if (receivedMessages.length === 0 && budget.oversized) {
     throw failedPrecondition(

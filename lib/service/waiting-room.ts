@@ -76,29 +76,39 @@ export class WaitingRoom {
     this.#clock = clock;
   }
 
+  get isEmpty(): boolean {
+    return this.#lines.size === 0;
+  }
+
   wake(subscription: string): void {
     this.#lines.get(subscription)?.wake();
   }
 
-  /** Repeats `look` until it finds something or the signal aborts. A look that has begun is always awaited. */
-  async waitFor<Item>(subscription: string, signal: AbortSignal, look: () => Promise<Item[]>): Promise<Item[]> {
+  /**
+   * Yields what `look` finds, until the signal aborts. A look that has begun is always awaited, and its find yielded.
+   * It is told how many consumers are here. After each find, the consumer goes to the back of the line.
+   */
+  async *turns<Item>(
+    subscription: string,
+    signal: AbortSignal,
+    look: (consumers: number) => Promise<Item[]>,
+  ): AsyncGenerator<Item[]> {
     const line = this.#lines.get(subscription) ?? new Line(this.#clock);
     this.#lines.set(subscription, line);
     line.consumers += 1;
     try {
-      do {
+      while (!signal.aborted) {
         const wakesBefore = line.wakeCount;
-        const found = await look().catch((error) => {
+        const found = await look(line.consumers).catch((error) => {
           line.wakeFirst();
           throw error;
         });
         if (found.length > 0) {
           line.wake();
-          return found;
-        }
-        if (line.wakeCount === wakesBefore) await line.sleep(signal);
-      } while (!signal.aborted);
-      return [];
+          yield found;
+          if (line.hasSleepers) await line.sleep(signal);
+        } else if (line.wakeCount === wakesBefore) await line.sleep(signal);
+      }
     } finally {
       line.consumers -= 1;
       if (line.consumers === 0) this.#lines.delete(subscription);

@@ -1,7 +1,7 @@
 // Does with a synthesized template what AWS would: the table, the queues, the functions and their roles, the API.
 import { once } from 'node:events';
 import { createServer } from 'node:http';
-import { json } from 'node:stream/consumers';
+import { json, text } from 'node:stream/consumers';
 import { openEmbeddedTable } from '../../lib/server/embedded-table.js';
 import { startEngines } from '../../lib/server/engines.js';
 import { awsError } from '../support/faults.js';
@@ -9,7 +9,7 @@ import { scanItems } from '../support/world.js';
 import { gatewayListener } from './gateway.js';
 import { accessRequestFor, isAllowed, statementsOf } from './iam.js';
 import { loadFunction } from './lambda.js';
-import { ACCOUNT, REGION, resolveTemplate } from './template.js';
+import { ACCOUNT, REGION, resolveTemplate, stackArn } from './template.js';
 
 const accessKeyOf = (request) => /Credential=([^/]+)\//.exec(request.headers.authorization ?? '')?.[1];
 
@@ -38,8 +38,28 @@ export async function deploy(template, assemblyFolder) {
     return granted;
   }
 
+  async function describeStacks(request, response) {
+    const form = new URLSearchParams(await text(request));
+    const name = form.get('StackName');
+    const fail = (message) =>
+      response
+        .writeHead(400)
+        .end(`<ErrorResponse><Error><Code>ValidationError</Code><Message>${message}</Message></Error></ErrorResponse>`);
+    if (name !== 'Pombo') return fail(`Stack with id ${name} does not exist`);
+    const access = { action: `cloudformation:${form.get('Action')}`, resource: stackArn(name) };
+    if (!authorize(accessKeyOf(request), access)) return fail('Access denied');
+    const outputs = Object.entries(stack.outputs)
+      .map(([key, value]) => `<member><OutputKey>${key}</OutputKey><OutputValue>${value}</OutputValue></member>`)
+      .join('');
+    const stacks = `<Stacks><member><Outputs>${outputs}</Outputs></member></Stacks>`;
+    response.end(
+      `<DescribeStacksResponse><DescribeStacksResult>${stacks}</DescribeStacksResult></DescribeStacksResponse>`,
+    );
+  }
+
   // A role's access key is its logical id.
   const aws = await serve(async (request, response) => {
+    if (!request.headers['x-amz-target']) return describeStacks(request, response);
     const [target, action] = request.headers['x-amz-target'].split('.');
     const call = { service: target === 'AmazonSQS' ? 'sqs' : 'dynamodb', action, input: await json(request) };
     const granted = authorize(accessKeyOf(request), accessRequestFor(call));

@@ -1,39 +1,18 @@
 import { randomBytes } from 'node:crypto';
-import { mkdtempSync, rmSync } from 'node:fs';
-import { tmpdir } from 'node:os';
-import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { DeleteItemCommand, DynamoDBClient, PutItemCommand } from '@aws-sdk/client-dynamodb';
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { expectRefusal } from '../support/assertions.js';
 import { DAY, MINUTE, SECOND } from '../support/clock.js';
-import { Client, clientOptions, texts } from '../support/google.js';
+import { texts } from '../support/google.js';
 import { send } from '../support/http.js';
-import { deploy } from './deployment.js';
+import { deployForEachTest } from './fixture.js';
 import { statementsOf } from './iam.js';
-import { synthesize } from './template.js';
 
-let folder;
-let template;
 let deployment;
 let pombo;
-
-beforeAll(() => {
-  folder = mkdtempSync(join(tmpdir(), 'pombo-stack-'));
-  template = synthesize(folder);
-});
-afterAll(() => rmSync(folder, { recursive: true }));
-
-beforeEach(async () => {
-  deployment = await deploy(template, folder);
-  pombo = new Client(clientOptions(deployment.adminProxy.port, 'rest'), { retry: false });
-});
-
-afterEach(async () => {
-  await pombo.close();
-  await deployment.close();
-  expect(deployment.denied).toEqual([]);
-  expect(deployment.logLines.filter((line) => /"(ERROR|WARN)"/.test(line))).toEqual([]);
+deployForEachTest((deployed) => {
+  ({ deployment, pombo } = deployed);
 });
 
 const functionNamed = (name) => deployment.stack.ofType('AWS::Lambda::Function').find(({ id }) => id.includes(name));

@@ -6,11 +6,13 @@ export const ACCOUNT = '123456789012';
 export const REGION = 'us-east-1';
 
 /** Runs the app that `cdk deploy` runs. It fails if the template validator or cdk-nag objects. */
-export function synthesize(folder) {
+export function synthesize(folder, app = 'dist/cdk/app.js') {
   const env = { PATH: process.env.PATH, CDK_OUTDIR: folder };
-  execFileSync(process.execPath, ['dist/cdk/app.js'], { env, stdio: 'pipe' });
+  execFileSync(process.execPath, [app], { env, stdio: 'pipe' });
   return JSON.parse(readFileSync(join(folder, 'Pombo.template.json'), 'utf8'));
 }
+
+export const stackArn = (name) => `arn:aws:cloudformation:${REGION}:${ACCOUNT}:stack/${name}/id`;
 
 const queueUrl = (id) => `https://sqs.${REGION}.amazonaws.com/${ACCOUNT}/${id}`;
 
@@ -27,6 +29,7 @@ export function resolveTemplate(template) {
     'AWS::AccountId': ACCOUNT,
     'AWS::URLSuffix': 'amazonaws.com',
     'AWS::StackName': 'Pombo',
+    'AWS::StackId': stackArn('Pombo'),
   };
   const typeOf = (id) => template.Resources[id]?.Type;
   const intrinsics = {

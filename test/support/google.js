@@ -1,7 +1,8 @@
 import { v1 } from '@google-cloud/pubsub';
-import { googleAuthLibrary } from 'google-gax';
+import { googleAuthLibrary, grpc } from 'google-gax';
+import { PullStream } from './pull-stream.js';
 
-export const TRANSPORTS = ['rest'];
+export const TRANSPORTS = ['rest', 'grpc'];
 
 export const CODE = {
   INVALID_ARGUMENT: 3,
@@ -15,10 +16,12 @@ export const CODE = {
   UNAUTHENTICATED: 16,
 };
 
-export function clientOptions(port) {
+export function clientOptions(port, transport) {
   // Without validateStatus the client reports HTTP codes instead of Pub/Sub's.
   const authClient = new googleAuthLibrary.PassThroughClient({ transporterOptions: { validateStatus: () => true } });
-  return { apiEndpoint: '127.0.0.1', port, projectId: 'test', fallback: true, protocol: 'http', authClient };
+  const wire =
+    transport === 'grpc' ? { sslCreds: grpc.credentials.createInsecure() } : { fallback: true, protocol: 'http' };
+  return { apiEndpoint: '127.0.0.1', port, projectId: 'test', authClient, ...wire };
 }
 
 export const text = (received) => Buffer.from(received.message.data).toString();
@@ -114,6 +117,14 @@ export class Client {
       all.push(...received);
     }
     return all;
+  }
+
+  openStream(id, request) {
+    return new PullStream(this.subscriber, {
+      subscription: this.subscription(id),
+      streamAckDeadlineSeconds: 10,
+      ...request,
+    });
   }
 
   close() {

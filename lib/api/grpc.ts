@@ -1,0 +1,115 @@
+import { create, type DescMessage, fromBinary, type MessageInitShape, toBinary } from '@bufbuild/protobuf';
+import { anyPack } from '@bufbuild/protobuf/wkt';
+import {
+  Metadata,
+  type Server,
+  type ServerDuplexStream,
+  type ServerUnaryCall,
+  type sendUnaryData,
+} from '@grpc/grpc-js';
+import { invalidArgument, type PubSubError, payloadTooLarge, quote, STATUS_CODES } from '../model/errors.js';
+import { ErrorInfoSchema } from '../model/gen/google/rpc/error_details_pb.js';
+import { StatusSchema } from '../model/gen/google/rpc/status_pb.js';
+import { MAX_REQUEST_BYTES } from '../model/limits.js';
+import type { Context } from '../service/context.js';
+import type { Stream } from '../service/streaming-pull.js';
+import { ERROR_DOMAIN, serverStopping, toCallerError } from './errors.js';
+import { METHODS, type StreamMethod, type UnaryMethod } from './methods.js';
+
+/** How the host keeps track of calls. It aborts the controller when it is stopping. */
+export type RunCall = (work: (controller: AbortController) => Promise<void>) => void;
+
+function decode(schema: DescMessage, bytes: Buffer) {
+  if (bytes.length > MAX_REQUEST_BYTES) throw payloadTooLarge(MAX_REQUEST_BYTES);
+  try {
+    return fromBinary(schema, bytes);
+  } catch (error) {
+    throw invalidArgument(`The request is not a valid ${schema.name}: ${quote((error as Error).message)}.`);
+  }
+}
+
+function encode(schema: DescMessage, message: MessageInitShape<DescMessage> | undefined): Buffer {
+  const bytes = toBinary(schema, create(schema, message));
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
+}
+
+function toGrpcStatus({ status, message, info }: PubSubError) {
+  const code = STATUS_CODES[status].grpc;
+  const metadata = new Metadata();
+  if (info) {
+    const details = [anyPack(ErrorInfoSchema, create(ErrorInfoSchema, { ...info, domain: ERROR_DOMAIN }))];
+    metadata.set('grpc-status-details-bin', encode(StatusSchema, { code, message, details }));
+  }
+  return { code, details: message, metadata };
+}
+
+function unaryHandler(context: Context, runCall: RunCall, { rpc, handle }: UnaryMethod) {
+  return (call: ServerUnaryCall<Buffer, Buffer>, reply: sendUnaryData<Buffer>) =>
+    runCall(async (controller) => {
+      call.once('cancelled', () => controller.abort());
+      try {
+        if (controller.signal.aborted) throw serverStopping();
+        const output = await handle(context, decode(rpc.input, call.request), { signal: controller.signal });
+        reply(null, encode(rpc.output, output ?? undefined));
+      } catch (error) {
+        reply(toGrpcStatus(toCallerError(error, context.log)));
+      }
+    });
+}
+
+/** Resolves when `start` calls back, or when the signal aborts. */
+function untilDoneOrAborted(signal: AbortSignal, start: (done: () => void) => void): Promise<void> {
+  return new Promise((resolve) => {
+    const done = () => {
+      signal.removeEventListener('abort', done);
+      resolve();
+    };
+    if (signal.aborted) return resolve();
+    signal.addEventListener('abort', done);
+    start(done);
+  });
+}
+
+function adaptStream({ rpc }: StreamMethod, call: ServerDuplexStream<Buffer, Buffer>) {
+  let onChange = () => {};
+  call.on('readable', () => onChange()).on('end', () => onChange());
+  return {
+    async receive(signal) {
+      while (!signal.aborted && !call.readableEnded) {
+        const bytes: Buffer | null = call.read();
+        if (bytes) return decode(rpc.input, bytes);
+        await untilDoneOrAborted(signal, (done) => {
+          onChange = done;
+        });
+      }
+    },
+    send: (reply, signal) => untilDoneOrAborted(signal, (done) => call.write(encode(rpc.output, reply), done)),
+  } satisfies Stream<unknown, MessageInitShape<DescMessage>>;
+}
+
+function streamHandler(context: Context, runCall: RunCall, method: StreamMethod) {
+  return (call: ServerDuplexStream<Buffer, Buffer>) =>
+    runCall(async (controller) => {
+      call.once('cancelled', () => controller.abort());
+      try {
+        await method.handleStream(context, adaptStream(method, call), { signal: controller.signal });
+        // The one status after which every client opens a new stream.
+        if (controller.signal.aborted) throw serverStopping();
+        call.end();
+      } catch (error) {
+        const status = toGrpcStatus(toCallerError(error, context.log));
+        if (!call.cancelled) call.emit('error', status);
+      }
+    });
+}
+
+// Messages are decoded by the handlers, where a malformed one can be refused as INVALID_ARGUMENT.
+const asIs = (bytes: Buffer) => bytes;
+
+export function registerMethods(server: Server, context: Context, runCall: RunCall): void {
+  for (const method of METHODS) {
+    const path = `/${method.rpc.parent.typeName}/${method.rpc.name}`;
+    if ('handleStream' in method) server.register(path, streamHandler(context, runCall, method), asIs, asIs, 'bidi');
+    else server.register(path, unaryHandler(context, runCall, method), asIs, asIs, 'unary');
+  }
+}

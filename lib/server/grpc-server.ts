@@ -1,0 +1,41 @@
+import type { Duplex } from 'node:stream';
+import { Server, ServerCredentials } from '@grpc/grpc-js';
+import { HealthImplementation } from 'grpc-health-check';
+import { registerMethods } from '../api/grpc.js';
+import { METHODS } from '../api/methods.js';
+import type { Context } from '../service/context.js';
+import type { Calls } from './calls.js';
+
+/** Takes connections that the listener has already accepted and, with TLS, decrypted. */
+export interface ProtocolServer {
+  accept(socket: Duplex): void;
+  /** Asks clients to send nothing new. */
+  drain(): void;
+}
+
+/**
+ * Well over Pub/Sub's limit. grpc-js refuses a larger message as RESOURCE_EXHAUSTED, which publishers retry for
+ * minutes, whereas one that reaches the handler is refused for good.
+ */
+const MAX_RECEIVED_BYTES = 64 * 1024 * 1024;
+
+export function createGrpcServer(context: Context, calls: Calls): ProtocolServer {
+  const server = new Server({
+    'grpc.max_receive_message_length': MAX_RECEIVED_BYTES,
+    // Finds clients that vanished without closing, whose streams would go on leasing messages.
+    'grpc.keepalive_time_ms': 60_000,
+    'grpc.keepalive_timeout_ms': 60_000,
+  });
+  registerMethods(server, context, (work) => calls.run(work));
+  const services = new Set(['', ...METHODS.map(({ rpc }) => rpc.parent.typeName)]);
+  const health = new HealthImplementation(Object.fromEntries([...services].map((name) => [name, 'SERVING'])));
+  health.addToServer(server);
+  const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
+  return {
+    accept: injector.injectConnection,
+    drain() {
+      for (const name of services) health.setStatus(name, 'NOT_SERVING');
+      server.tryShutdown(() => {});
+    },
+  };
+}

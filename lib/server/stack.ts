@@ -1,0 +1,23 @@
+import { CloudFormationClient, DescribeStacksCommand } from '@aws-sdk/client-cloudformation';
+import { STACK_OUTPUTS } from '../store/deployment-names.js';
+import { StartupError } from './startup-error.js';
+
+export type StackOutputs = Record<keyof typeof STACK_OUTPUTS, string>;
+
+/** Finds a deployment by its stack's name, with the region and credentials of the usual AWS chain. */
+export async function readStackOutputs(stackName: string): Promise<StackOutputs> {
+  const client = new CloudFormationClient({});
+  const { Stacks } = await client
+    .send(new DescribeStacksCommand({ StackName: stackName }))
+    .catch((error: Error) => {
+      throw new StartupError(`Cannot read the stack ${stackName}: ${error.message.replace(/\s+/g, ' ') || error.name}`);
+    })
+    .finally(() => client.destroy());
+  const outputs = Object.entries(STACK_OUTPUTS).map(([name, key]) => {
+    const value = Stacks?.[0]?.Outputs?.find((output) => output.OutputKey === key)?.OutputValue;
+    if (!value)
+      throw new StartupError(`The stack ${stackName} has no output ${key}. Is it a Pombo stack of this version?`);
+    return [name, value];
+  });
+  return Object.fromEntries(outputs) as StackOutputs;
+}

@@ -1,0 +1,89 @@
+import type { MessageRef } from '../model/ack-id.js';
+import type { Delivery } from '../model/delivery.js';
+import { contentBytes } from '../model/messages.js';
+
+export interface Outstanding extends MessageRef {
+  bytes: number;
+  window: FlowWindow;
+}
+
+/** Bounds a window's memory when its client sets a huge limit and acks through another instance. */
+const MOST_TRACKED_MESSAGES = 100_000;
+
+const keyOf = ({ backlogId, batch, index }: MessageRef) => `${backlogId} ${batch.firstMessageId + index}`;
+
+/** What one stream has sent and not yet seen settled, against the limits that its client set. */
+export class FlowWindow {
+  /** Longest unchecked first. */
+  readonly outstanding = new Set<Outstanding>();
+  /** Aborts when room is made. */
+  onRoom: AbortController | undefined;
+  readonly unlimited: boolean;
+  #messagesLeft: number;
+  #bytesLeft: number;
+
+  /** A limit of zero or less means none. */
+  constructor(limits: { messages: number; bytes: number }) {
+    this.unlimited = limits.messages <= 0 && limits.bytes <= 0;
+    this.#messagesLeft = limits.messages > 0 ? Math.min(limits.messages, MOST_TRACKED_MESSAGES) : MOST_TRACKED_MESSAGES;
+    this.#bytesLeft = limits.bytes > 0 ? Math.min(limits.bytes, Number.MAX_SAFE_INTEGER) : Number.POSITIVE_INFINITY;
+  }
+
+  get room(): { messages: number; bytes: number } {
+    return { messages: this.#messagesLeft, bytes: this.#bytesLeft };
+  }
+
+  get isFull(): boolean {
+    return this.#messagesLeft <= 0 || this.#bytesLeft <= 0;
+  }
+
+  add(message: Outstanding): void {
+    this.outstanding.add(message);
+    this.#messagesLeft -= 1;
+    this.#bytesLeft -= message.bytes;
+  }
+
+  remove(message: Outstanding): void {
+    if (!this.outstanding.delete(message)) return;
+    this.#messagesLeft += 1;
+    this.#bytesLeft += message.bytes;
+    if (!this.isFull) this.onRoom?.abort();
+  }
+}
+
+/** Finds the stream that a message is outstanding on, since clients settle messages by separate unary calls. */
+export class FlowControl {
+  readonly #byMessage = new Map<string, Outstanding>();
+
+  get trackedCount(): number {
+    return this.#byMessage.size;
+  }
+
+  sent(window: FlowWindow, deliveries: readonly Delivery[]): void {
+    this.acked(deliveries);
+    if (window.unlimited) return;
+    for (const { content, ...ref } of deliveries) {
+      const message = { ...ref, bytes: contentBytes(content), window };
+      this.#byMessage.set(keyOf(ref), message);
+      window.add(message);
+    }
+  }
+
+  /** An ack from any delivery settles the message. */
+  acked(refs: Iterable<MessageRef>): void {
+    for (const ref of refs) this.#forget(ref, () => true);
+  }
+
+  /** These deliveries are over. A later one of the same message is not affected. */
+  ended(refs: Iterable<MessageRef>): void {
+    for (const ref of refs) this.#forget(ref, (message) => message.token === ref.token);
+  }
+
+  #forget(ref: MessageRef, applies: (message: Outstanding) => boolean): void {
+    const key = keyOf(ref);
+    const message = this.#byMessage.get(key);
+    if (!message || !applies(message)) return;
+    this.#byMessage.delete(key);
+    message.window.remove(message);
+  }
+}

@@ -1,0 +1,176 @@
+import type { MessageInitShape } from '@bufbuild/protobuf';
+import { Budget } from '../model/budget.js';
+import { linkedController, SECOND_MS } from '../model/clock.js';
+import { type Delivery, toReceivedMessage } from '../model/delivery.js';
+import { notFound } from '../model/errors.js';
+import type { StreamingPullRequest, StreamingPullResponseSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { MAX_PULL_MESSAGES } from '../model/limits.js';
+import { checkFirstStreamRequest, checkLaterStreamRequest, deadlineChanges } from '../model/stream-requests.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import { ackMessages, endedDeliveries, giveBack, setDeadlines } from './acks.js';
+import { bestEffort, type Call, type Context } from './context.js';
+import { FlowWindow } from './flow-control.js';
+import { openSubscription } from './lookups.js';
+
+type Response = MessageInitShape<typeof StreamingPullResponseSchema>;
+
+/** A two-way stream, as a transport hands it over. Both methods return at once when the signal aborts. */
+export interface Stream<Request, Reply> {
+  /** Resolves to nothing once the client has finished sending. */
+  receive(signal: AbortSignal): Promise<Request | undefined>;
+  /** Resolves once the transport has taken the reply, so a client that stops reading stops the sender. */
+  send(reply: Reply, signal: AbortSignal): Promise<void>;
+}
+
+/** Under the 4 MiB that a gRPC client accepts unless told otherwise. */
+const RESPONSE_BYTES = 4_000_000;
+/** A full stream asks the table what was settled elsewhere, or has expired: this many batches, this often. */
+const RECHECK = { batches: 16, firstPauseMs: 100, longestPauseMs: 2 * SECOND_MS };
+
+class Session {
+  readonly #context: Context;
+  readonly #stream: Stream<StreamingPullRequest, Response>;
+  readonly #signal: AbortSignal;
+  readonly #window: FlowWindow;
+  #subscription: SubscriptionRecord;
+  #ackDeadlineSeconds: number;
+
+  constructor(
+    context: Context,
+    stream: Stream<StreamingPullRequest, Response>,
+    opening: { first: StreamingPullRequest; subscription: SubscriptionRecord; signal: AbortSignal },
+  ) {
+    const { first } = opening;
+    this.#context = context;
+    this.#stream = stream;
+    this.#signal = opening.signal;
+    this.#subscription = opening.subscription;
+    this.#ackDeadlineSeconds = first.streamAckDeadlineSeconds;
+    this.#window = new FlowWindow({
+      messages: Number(first.maxOutstandingMessages),
+      bytes: Number(first.maxOutstandingBytes),
+    });
+  }
+
+  get #name(): string {
+    return this.#subscription.settings.name;
+  }
+
+  async readRequests(): Promise<void> {
+    for (;;) {
+      const request = await this.#stream.receive(this.#signal);
+      if (!request) return;
+      checkLaterStreamRequest(request, this.#name);
+      this.#ackDeadlineSeconds = request.streamAckDeadlineSeconds || this.#ackDeadlineSeconds;
+      await this.#refresh();
+      // A request with nothing to settle is a keepalive, and newer clients drop a stream that does not answer one.
+      if (!(await this.settle(request))) await this.#send({});
+    }
+  }
+
+  /** Applies the request's acks and deadlines, and says whether it had any. */
+  async settle(request: StreamingPullRequest): Promise<boolean> {
+    const changes = deadlineChanges(request);
+    if (request.ackIds.length > 0) await ackMessages(this.#context, this.#subscription, request.ackIds);
+    for (const change of changes) await setDeadlines(this.#context, this.#subscription, change);
+    return request.ackIds.length > 0 || changes.length > 0;
+  }
+
+  async deliver(): Promise<void> {
+    const { waitingRoom, flowControl } = this.#context;
+    try {
+      while (!this.#signal.aborted) {
+        for await (const deliveries of waitingRoom.turns(this.#name, this.#signal, (count) => this.#lease(count))) {
+          await this.#sendMessages(deliveries);
+          if (this.#window.isFull) break;
+        }
+        await this.#waitForRoom();
+      }
+    } finally {
+      flowControl.ended(this.#window.outstanding);
+    }
+  }
+
+  #sendMessages(deliveries: Delivery[]): Promise<void> {
+    const context = this.#context;
+    if (this.#signal.aborted) {
+      return bestEffort(context, 'give back unsent messages', giveBack(context, this.#subscription, deliveries));
+    }
+    context.flowControl.sent(this.#window, deliveries);
+    return this.#send({ receivedMessages: deliveries.map((one) => toReceivedMessage(this.#subscription, one)) });
+  }
+
+  async #lease(consumers: number): Promise<Delivery[]> {
+    const subscription = await this.#refresh();
+    const { room } = this.#window;
+    const budget = new Budget({
+      messages: Math.min(room.messages, MAX_PULL_MESSAGES),
+      bytes: Math.min(room.bytes, RESPONSE_BYTES),
+      largestMessageBytes: Number.POSITIVE_INFINITY,
+    });
+    const ackDeadlineMs = this.#ackDeadlineSeconds * SECOND_MS;
+    return this.#context.leasing.lease({ subscription, budget, ackDeadlineMs, sharedBetween: consumers });
+  }
+
+  async #waitForRoom(): Promise<void> {
+    const window = this.#window;
+    for (let pauseMs = RECHECK.firstPauseMs; window.isFull; pauseMs = Math.min(pauseMs * 2, RECHECK.longestPauseMs)) {
+      window.onRoom = linkedController(this.#signal);
+      await this.#context.clock.sleep(pauseMs, window.onRoom.signal);
+      window.onRoom.abort();
+      if (this.#signal.aborted || !window.isFull) return;
+      await this.#refresh();
+      // One find suggests that the client settles through another instance, so there will be more.
+      while ((await this.#recheckSome()) && !this.#signal.aborted);
+    }
+  }
+
+  /** Frees the room of some outstanding messages whose leases are over, and says whether there were any. */
+  async #recheckSome(): Promise<boolean> {
+    const { outstanding } = this.#window;
+    const batches = new Set<number>();
+    const checked = [...outstanding].filter(({ batch }) => {
+      if (batches.size < RECHECK.batches) batches.add(batch.firstMessageId);
+      return batches.has(batch.firstMessageId);
+    });
+    for (const message of checked) if (outstanding.delete(message)) outstanding.add(message);
+    const ended = await endedDeliveries(this.#context, this.#subscription, checked);
+    this.#context.flowControl.ended(ended);
+    return ended.length > 0;
+  }
+
+  async #refresh(): Promise<SubscriptionRecord> {
+    const latest = await openSubscription(this.#context, this.#name);
+    if (latest.uid !== this.#subscription.uid) throw notFound(this.#name);
+    this.#subscription = latest;
+    return latest;
+  }
+
+  // Clients reset these two flags from every response.
+  #send(response: Response): Promise<void> {
+    const { enableExactlyOnceDelivery, enableMessageOrdering } = this.#subscription.settings;
+    const subscriptionProperties = {
+      exactlyOnceDeliveryEnabled: enableExactlyOnceDelivery,
+      messageOrderingEnabled: enableMessageOrdering,
+    };
+    return this.#stream.send({ ...response, subscriptionProperties } as Response, this.#signal);
+  }
+}
+
+/** Runs until the client finishes, the call's signal aborts, or either direction fails. Leases outlast the stream. */
+export async function streamingPull(context: Context, stream: Stream<StreamingPullRequest, Response>, call: Call) {
+  const ending = linkedController(call.signal);
+  try {
+    const first = await stream.receive(ending.signal);
+    if (!first) return;
+    checkFirstStreamRequest(first);
+    const subscription = await openSubscription(context, first.subscription);
+    const session = new Session(context, stream, { first, subscription, signal: ending.signal });
+    await session.settle(first);
+    const directions = [session.readRequests(), session.deliver()];
+    const outcomes = await Promise.allSettled(directions.map((direction) => direction.finally(() => ending.abort())));
+    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+  } finally {
+    ending.abort();
+  }
+}

@@ -1,0 +1,55 @@
+import { randomBytes } from 'node:crypto';
+import { expect, onTestFinished, test } from 'vitest';
+import { expectRefusal } from '../support/assertions.js';
+import { Client, clientOptions, texts } from '../support/google.js';
+import { runPombo, spawnServer } from '../support/process.js';
+import { deployForEachTest } from './fixture.js';
+
+let deployment;
+let lambdas;
+let actingAs;
+deployForEachTest((deployed) => {
+  ({ deployment, pombo: lambdas, actingAs } = deployed);
+}, 'test/stack/user-app.js');
+
+async function startSidecar() {
+  const server = await spawnServer(['--stack', 'Pombo', '--allow-anonymous'], actingAs('Sidecar'));
+  const client = new Client(clientOptions(server.port, 'grpc'), { retry: false });
+  onTestFinished(() => client.close());
+  return client;
+}
+
+test('two sidecars and the functions share one table', async () => {
+  const [first, second] = await Promise.all([startSidecar(), startSidecar()]);
+  await first.createPair();
+  const stream = second.openStream('billing', { maxOutstandingMessages: 1, streamAckDeadlineSeconds: 600 });
+  await first.publish('orders', ['one', 'two']);
+  const one = await stream.take(1);
+  await lambdas.ack('billing', one);
+  const two = await stream.take(1);
+  await first.ack('billing', two);
+  expect(texts([...one, ...two])).toEqual(['one', 'two']);
+  expect(await deployment.items('entries#')).toEqual([]);
+  await first.deleteSubscription('billing');
+  expect((await stream.ended).code).toBe(5);
+});
+
+test('a message too large for Lambda is received through a sidecar', async () => {
+  const sidecar = await startSidecar();
+  await lambdas.createPair();
+  const data = randomBytes(10_000_000);
+  await sidecar.publish('orders', [data]);
+  await expectRefusal(lambdas.pullNow('billing'), 'FAILED_PRECONDITION', 'pombo serve --stack');
+  const received = await sidecar.openStream('billing').take(1);
+  expect(data.equals(received[0].message.data)).toBe(true);
+  await lambdas.ack('billing', received);
+  expect(await lambdas.pullNow('billing')).toEqual([]);
+});
+
+test.each([
+  [['--stack', 'Pombo'], '--allow-anonymous'],
+  [['--stack', 'Missing', '--allow-anonymous'], 'Cannot read the stack Missing: Stack with id Missing does not exist'],
+])('serve %j refuses to start', async (args, cause) => {
+  const { code, stderr } = await runPombo(['serve', '--port', '0', ...args], actingAs('Sidecar')).exited;
+  expect([code, stderr.trimEnd().split('\n')]).toEqual([1, [expect.stringContaining(cause)]]);
+});

@@ -1,0 +1,12 @@
+// A user's CDK app: the construct, and a role for each of its grants.
+import { App, Stack } from 'aws-cdk-lib';
+import { AccountRootPrincipal, Role } from 'aws-cdk-lib/aws-iam';
+import { Pombo } from 'pombo/cdk';
+
+const app = new App();
+const stack = new Stack(app, 'Pombo');
+const pombo = new Pombo(stack, 'Pombo');
+const role = (name) => new Role(stack, name, { assumedBy: new AccountRootPrincipal() });
+pombo.grantServe(role('Sidecar'));
+pombo.grantAdmin(role('Operator'));
+app.synth();
