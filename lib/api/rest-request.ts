@@ -6,6 +6,7 @@ import {
   type JsonObject,
   type JsonValue,
   type Message,
+  ScalarType,
 } from '@bufbuild/protobuf';
 import { type ReflectMessage, reflect } from '@bufbuild/protobuf/reflect';
 import { FieldMaskSchema } from '@bufbuild/protobuf/wkt';
@@ -37,17 +38,32 @@ function addQuery(schema: DescMessage, json: JsonObject, query: URLSearchParams)
 function fromQueryText(field: DescField, text: string, values: string[]): JsonValue {
   if (field.fieldKind === 'list') return values;
   if (field.fieldKind === 'enum' && /^\d+$/.test(text)) return Number(text);
+  if (field.scalar === ScalarType.BOOL && /^(true|false)$/i.test(text)) return text.toLowerCase() === 'true';
   return text;
 }
 
 /** The JSON mapping allows only camelCase in a mask, but Google takes snake_case too, and its Node client sends it. */
-function normalizeMask(schema: DescMessage, json: JsonObject): void {
-  const field = schema.fields.find((field) => field.message?.typeName === FieldMaskSchema.typeName);
-  for (const key of field ? [field.name, field.jsonName] : []) {
-    const mask = json[key];
-    const paths = isJsonObject(mask) && Array.isArray(mask.paths) ? mask.paths.join(',') : mask;
-    if (typeof paths !== 'string') continue;
-    json[key] = paths.replace(/\s/g, '').replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
+function normalizeMask(mask: JsonValue): JsonValue {
+  const paths = isJsonObject(mask) && Array.isArray(mask.paths) ? mask.paths.join(',') : mask;
+  if (typeof paths !== 'string') return mask;
+  return paths.replace(/\s/g, '').replace(/_([a-z])/g, (_, letter: string) => letter.toUpperCase());
+}
+
+/** Evens out where the library's JSON mapping is stricter, or laxer, than callers expect. */
+function normalize(schema: DescMessage, json: JsonValue): void {
+  if (!isJsonObject(json)) return;
+  for (const [key, value] of Object.entries(json)) {
+    const field = findField(schema, key);
+    if (field?.fieldKind === 'map' && isJsonObject(value)) {
+      json[key] = Object.fromEntries(Object.entries(value).filter(([, inner]) => inner !== null));
+    } else if (field?.message?.typeName === FieldMaskSchema.typeName) {
+      json[key] = normalizeMask(value);
+    } else if (field?.message) {
+      for (const inner of Array.isArray(value) ? value : [value]) normalize(field.message, inner);
+    } else if (field?.scalar === ScalarType.BYTES && typeof value === 'string' && /[ \t]|=[\w+/-]/.test(value.trim())) {
+      // The decoder would skip these, and turn plain text into other bytes.
+      throw invalidJson(`${schema.name}.${key} must be base64, which has no spaces and "=" only at its end.`);
+    }
   }
 }
 
@@ -71,7 +87,7 @@ export function buildRequest(route: Route, name: string, query: URLSearchParams,
   const schema = route.method.rpc.input;
   const json = route.bodyField === '*' || route.bodyField === '' ? body : { [route.bodyField]: body };
   addQuery(schema, json, query);
-  normalizeMask(schema, json);
+  normalize(schema, json);
   let request: Message;
   try {
     request = fromJson(schema, json);

@@ -40,13 +40,14 @@ export const nextRedeliveryMs = (leases: Leases): number => Math.min(...unacked(
 export const heldBy = (leases: Leases, token: string): [number, Lease][] =>
   unacked(leases).filter(([, lease]) => lease.token === token);
 
-/** New leases for up to `limit` messages whose last one has ended. */
+/** New leases for up to `limit` messages whose last one has ended. Those that have waited longest go first. */
 export function redeliver(
   leases: Leases,
   terms: { token: string; endsAtMs: number; limit: number; nowMs: number },
 ): Leases {
   const { token, endsAtMs } = terms;
   const due = unacked(leases).filter(([, lease]) => lease.endsAtMs <= terms.nowMs);
+  due.sort(([, a], [, b]) => a.endsAtMs - b.endsAtMs || a.attempt - b.attempt);
   return new Map(
     due
       .slice(0, terms.limit)

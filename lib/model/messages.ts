@@ -75,3 +75,12 @@ export function checkPublish(messages: readonly MessageContent[]): void {
     );
   }
 }
+
+/** Compression lets a host receive a message that it could never hand back. */
+export function checkDeliverable(messages: readonly MessageContent[], maxReplyBytes: number): void {
+  const index = messages.findIndex((message) => replyBytes(message) > maxReplyBytes);
+  if (index < 0) return;
+  throw invalidArgument(
+    `messages[${index}] is too large for a reply from Lambda, which holds ${maxReplyBytes} bytes after base64. Publish it through \`pombo serve --stack\`.`,
+  );
+}

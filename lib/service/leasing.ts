@@ -142,14 +142,14 @@ export class Leasing {
     }
   }
 
-  /** Keeps an entry that has nothing to give from being proposed to the next pull. */
+  /** Moves an entry back in the index, so that messages that keep failing cannot hold its head against later ones. */
   async #tidy(entry: Entry): Promise<void> {
     const { store, clock } = this.#context;
     if (isFinished(entry)) return store.entries.delete(entry);
     const dueAtMs = nextRedeliveryMs(entry.leases);
-    const nowMs = clock.nowMs();
-    if (freshCount(entry) === 0 && entry.dueAtMs <= nowMs && dueAtMs > nowMs)
+    if (freshCount(entry) === 0 && entry.dueAtMs <= clock.nowMs() && dueAtMs > entry.dueAtMs) {
       await store.entries.postpone(entry, dueAtMs);
+    }
   }
 
   async #setAside({ subscription }: LeaseRequest, address: EntryAddress, error: Error): Promise<void> {

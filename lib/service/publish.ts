@@ -1,15 +1,20 @@
 import { packBatches } from '../model/batch.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import type { PublishRequest } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
-import { checkPublish, type MessageContent } from '../model/messages.js';
+import { checkDeliverable, checkPublish, type MessageContent } from '../model/messages.js';
 import { parseName } from '../model/names.js';
 import type { TopicRecord } from '../model/topic.js';
-import type { Context } from './context.js';
+import type { Call, Context } from './context.js';
 import { requireTopic } from './lookups.js';
 
-export async function publish(context: Context, request: PublishRequest): Promise<{ messageIds: string[] }> {
+export async function publish(
+  context: Context,
+  request: PublishRequest,
+  call: Call = {},
+): Promise<{ messageIds: string[] }> {
   parseName(request.topic, 'topics');
   checkPublish(request.messages);
+  if (call.maxReplyBytes !== undefined) checkDeliverable(request.messages, call.maxReplyBytes);
   const firstId = await storeMessages(context, await requireTopic(context, request.topic), request.messages);
   return { messageIds: request.messages.map((_, index) => String(firstId + index)) };
 }

@@ -24,6 +24,7 @@ describe('a publish', () => {
     ['URL-safe, unpadded base64', '{"messages":[{"data":"Pz8_Pg"}]}'],
     ['wrapped base64', '{"messages":[{"data":"Pz8/\\nPg==\\n"}]}'],
     ['snake_case and nulls', '{"messages":[{"data":"Pz8/Pg==","ordering_key":null,"attributes":null}],"topic":null}'],
+    ['a null attribute', '{"messages":[{"data":"Pz8/Pg==","attributes":{"a":null}}]}'],
     ['the name in the body too', '{"topic":"projects/test/topics/orders","messages":[{"data":"Pz8/Pg=="}]}'],
   ])('takes %s', async (_, body, headers) => {
     expect((await publish(body, headers)).status).toBe(200);
@@ -35,6 +36,7 @@ describe('a publish', () => {
     ['an array', '[]', 'must be a JSON object'],
     ['an unknown field', '{"messages":[{"dta":"aGk="}]}', 'dta'],
     ['bad base64', '{"messages":[{"data":"hello, world!"}]}', 'PubsubMessage.data'],
+    ['plain text for data', '{"messages":[{"data":"hello world"}]}', 'must be base64'],
     ['a number for an attribute', '{"messages":[{"attributes":{"n":1}}]}', 'attributes'],
     ['bytes that are not UTF-8', Buffer.from('{"messages":[{"attributes":{"k":"é"}}]}', 'latin1'), 'utf-8'],
     ['half a surrogate pair', '{"messages":[{"attributes":{"k":"\\ud83d"}}]}', 'surrogate'],
@@ -109,6 +111,12 @@ describe('a query', () => {
     ['?%24alt=json%3Benum-encoding%3Dint', 1],
   ])('%j gives the state as %j', async (query, state) => {
     expect((await call('GET', `subscriptions/billing${query}`)).body.state).toBe(state);
+  });
+
+  test('may hold numbers and booleans', async () => {
+    expect(await call('POST', 'subscriptions/billing:pull?maxMessages=1&returnImmediately=true')).toMatchObject({
+      status: 200,
+    });
   });
 
   test('with an unknown parameter is refused', async () => {

@@ -34,12 +34,15 @@ test('two sidecars and the functions share one table', async () => {
   expect((await stream.ended).code).toBe(5);
 });
 
-test('a message too large for Lambda is received through a sidecar', async () => {
+test('a message too large for Lambda blocks no other, is reported, and is received through a sidecar', async () => {
   const sidecar = await startSidecar();
   await lambdas.createPair();
   const data = randomBytes(10_000_000);
-  await sidecar.publish('orders', [data]);
-  await expectRefusal(lambdas.pullNow('billing'), 'FAILED_PRECONDITION', 'pombo serve --stack');
+  const [id] = await sidecar.publish('orders', [data, 'small']);
+  const small = await lambdas.pullNow('billing');
+  expect(texts(small)).toEqual(['small']);
+  await lambdas.ack('billing', small);
+  await expectRefusal(lambdas.pullNow('billing'), 'FAILED_PRECONDITION', `Message ${id} needs`);
   const received = await sidecar.openStream('billing').take(1);
   expect(data.equals(received[0].message.data)).toBe(true);
   await lambdas.ack('billing', received);

@@ -2,7 +2,6 @@ import { randomBytes } from 'node:crypto';
 import { gzipSync } from 'node:zlib';
 import { DeleteItemCommand, DynamoDBClient, PutItemCommand } from '@aws-sdk/client-dynamodb';
 import { describe, expect, test } from 'vitest';
-import { expectRefusal } from '../support/assertions.js';
 import { DAY, MINUTE, SECOND } from '../support/clock.js';
 import { texts } from '../support/google.js';
 import { send } from '../support/http.js';
@@ -82,21 +81,13 @@ describe("through the bundled handlers, with Google's client", () => {
     expect(await deployment.items('entries#')).toEqual([]);
   });
 
-  test('a message too large for a reply is reported, stays, and blocks no other', async () => {
+  test('a gzipped message that no reply could hold is refused', async () => {
     await pombo.createPair();
-    const body = gzipSync(JSON.stringify({ messages: [{ data: Buffer.alloc(6_000_000).toString('base64') }] }));
+    const body = gzipSync(JSON.stringify({ messages: [{ data: Buffer.alloc(5_000_000).toString('base64') }] }));
     const path = '/v1/projects/test/topics/orders:publish';
-    const published = await send(deployment.adminProxy.url, 'POST', path, body, { 'content-encoding': 'gzip' });
-    await pombo.publish('orders', ['small']);
-    const received = await pombo.pullNow('billing');
-    expect(texts(received)).toEqual(['small']);
-    await pombo.ack('billing', received);
-    await expectRefusal(
-      pombo.pullNow('billing'),
-      'FAILED_PRECONDITION',
-      `Message ${published.body.messageIds[0]} needs`,
-    );
-    expect(await deployment.items('entries#')).toHaveLength(1);
+    const reply = await send(deployment.adminProxy.url, 'POST', path, body, { 'content-encoding': 'gzip' });
+    expect(reply.body.error.message).toContain('messages[0] is too large for a reply from Lambda');
+    expect(await deployment.items('entries#')).toEqual([]);
   });
 });
 

@@ -113,3 +113,21 @@ test('a pull stops short of 10 MB, and leases nothing that it leaves out', async
   expect(await pombo.pullNow('billing')).toHaveLength(2);
   expect(await pombo.pullNow('billing')).toHaveLength(1);
 });
+
+test.each([
+  ['are nacked', (pombo, received) => pombo.nack('billing', received)],
+  ['expire', (pombo) => pombo.clock.advance(10 * SECOND)],
+])('messages that always %s take turns with each other and with later ones', async (_, fail) => {
+  const pombo = await startPombo();
+  await pombo.createPair();
+  await pombo.publish('orders', ['a', 'b']);
+  await pombo.publish('orders', ['c']);
+  const order = [];
+  while (order.length < 9) {
+    pombo.clock.advance(1);
+    const received = await pombo.pullNow('billing', 1);
+    order.push(...texts(received));
+    await fail(pombo, received);
+  }
+  expect(order.join('')).toBe('abcabcabc');
+});
