@@ -24,6 +24,14 @@ test('the REST example receives its message', async () => {
   expect(result).toMatchObject({ code: 0, stdout: 'received hello\n' });
 });
 
+test('the Node example receives its message', async () => {
+  const pombo = await startPombo();
+  const result = await runExample('docs/clients.md', 'Node', {
+    PUBSUB_EMULATOR_HOST: `127.0.0.1:${pombo.listener.port}`,
+  });
+  expect(result).toMatchObject({ code: 0, stdout: 'received hello\n' });
+});
+
 test('the CDK example synthesizes', async () => {
   const folder = temporaryFolder();
   expect((await runExample('docs/deployment.md', 'In your own CDK app', { CDK_OUTDIR: folder })).code).toBe(0);
