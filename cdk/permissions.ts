@@ -13,29 +13,55 @@ export interface TableAccess {
   write: Partial<Record<WriteAction, ItemKind[]>>;
 }
 
+const PUBLISHING: TableAccess = {
+  read: ['resource', 'backlog'],
+  write: { PutItem: ['body', 'entry'], UpdateItem: ['counter', 'entry'] },
+};
+
+const CONSUMING: TableAccess = {
+  read: ['resource', 'entry', 'body'],
+  dueIndex: true,
+  write: { PutItem: ['resource', 'entry'], UpdateItem: ['entry', 'backlog'], DeleteItem: ['entry'] },
+};
+
+const ADMINISTERING: TableAccess = {
+  read: ['resource', 'backlog'],
+  dueIndex: true,
+  write: { PutItem: ['resource', 'backlog'], UpdateItem: ['resource', 'backlog', 'entry'], DeleteItem: ['resource'] },
+};
+
+const MAINTAINING: TableAccess = {
+  read: ['resource', 'entry'],
+  dueIndex: true,
+  write: {
+    UpdateItem: ['resource', 'backlog', 'entry'],
+    DeleteItem: ['resource', 'backlog'],
+    BatchWriteItem: ['entry'],
+  },
+};
+
+function combine(...parts: TableAccess[]): TableAccess {
+  const union = (kindsOf: (part: TableAccess) => ItemKind[] | undefined) => [
+    ...new Set(parts.flatMap((p) => kindsOf(p) ?? [])),
+  ];
+  const actions = parts.flatMap((part) => Object.keys(part.write) as WriteAction[]);
+  return {
+    read: union((part) => part.read),
+    dueIndex: parts.some((part) => part.dueIndex),
+    write: Object.fromEntries(actions.map((action) => [action, union((part) => part.write[action])])),
+  };
+}
+
 export const TABLE_ACCESS = {
-  publisher: {
-    read: ['resource', 'backlog'],
-    write: { PutItem: ['body', 'entry'], UpdateItem: ['counter'] },
-  },
-  subscriber: {
-    read: ['resource', 'entry', 'body'],
-    dueIndex: true,
-    write: { PutItem: ['resource'], UpdateItem: ['entry', 'backlog'], DeleteItem: ['entry'] },
-  },
-  admin: {
-    read: ['resource', 'backlog'],
-    write: { PutItem: ['resource', 'backlog'], UpdateItem: ['resource', 'backlog'], DeleteItem: ['resource'] },
-  },
-  maintenance: {
-    read: ['resource', 'entry'],
-    dueIndex: true,
-    write: { UpdateItem: ['resource', 'backlog'], DeleteItem: ['resource', 'backlog'], BatchWriteItem: ['entry'] },
-  },
-} satisfies Record<string, TableAccess>;
+  publisher: PUBLISHING,
+  // Forwarding a dead letter is a publish.
+  subscriber: combine(CONSUMING, PUBLISHING),
+  admin: ADMINISTERING,
+  maintenance: MAINTAINING,
+};
 
 /** `pombo serve --stack` does the work of all three API functions. */
-export const SERVE_ACCESS = [TABLE_ACCESS.publisher, TABLE_ACCESS.subscriber, TABLE_ACCESS.admin];
+export const SERVE_ACCESS = combine(TABLE_ACCESS.publisher, TABLE_ACCESS.subscriber, TABLE_ACCESS.admin);
 
 export function grantTable(grantee: IGrantable, table: ITable, access: TableAccess): void {
   const grant = (actions: string[], kinds: ItemKind[]) =>

@@ -80,7 +80,7 @@ export class Pombo extends Construct {
 
   /** Lets the grantee run `pombo serve --stack`, which reads and changes the data directly. */
   grantServe(grantee: IGrantable): Grant {
-    for (const access of SERVE_ACCESS) grantTable(grantee, this.table, access);
+    grantTable(grantee, this.table, SERVE_ACCESS);
     grantWakeUps(grantee, this.maintenanceQueue);
     const resourceArns = [Stack.of(this).stackId];
     return Grant.addToPrincipal({ grantee, actions: ['cloudformation:DescribeStacks'], resourceArns });

@@ -1,14 +1,17 @@
 import { crc32 } from 'node:zlib';
 import { type Batch, batchKey, parseBatchKey } from './batch.js';
 import { sum } from './collections.js';
-import { invalidArgument, payloadTooLarge, quote } from './errors.js';
-import type { Claim } from './leases.js';
+import { invalidArgument, PubSubError, payloadTooLarge, quote } from './errors.js';
+import type { Place } from './lanes.js';
+import type { Claim, Refusal } from './leases.js';
 import { MAX_ACK_REQUEST_BYTES } from './limits.js';
 
 /** One delivery of one message. */
 export interface MessageRef extends Claim {
   backlogId: string;
   batch: Batch;
+  /** Set if the message was delivered in its ordering key's lane. */
+  place?: Place;
 }
 
 /** An ack id says where its message is, so any instance can act on it. */
@@ -19,29 +22,47 @@ export interface AckId extends MessageRef {
 const checksum = (text: string) => crc32(text).toString(36);
 
 // The last part keeps a mistyped or truncated id from acking some other message.
-export function formatAckId(subscription: string, id: MessageRef): string {
-  const text = [`p${checksum(subscription)}`, id.backlogId, batchKey(id.batch), id.index, id.token].join('~');
+export function formatAckId(subscription: string, { backlogId, batch, index, token, place }: MessageRef): string {
+  const inLane = place ? [place.lane, place.sequence.toString(36)] : [];
+  const text = [`p${checksum(subscription)}`, backlogId, batchKey(batch), index, token, ...inLane].join('~');
   return `${text}~${checksum(text)}`;
 }
 
-function parseAckId(subscription: string, text: string): AckId {
-  const [, checked = '', owner, backlogId = '', key = '', index, token = '', check] =
-    /^(p(\w{1,7})~([\w-]{12})~([\w.]{1,60})~(\d{1,2})~([\w-]{8}))~(\w{1,7})$/.exec(text) ?? [];
+const ACK_ID =
+  /^(p(\w{1,7})~([\w-]{12})~([\w.]{1,60})~(\d{1,2})~([\w-]{8})(?:~([\w-]{20})~([0-9a-z]{1,9}))?)~(\w{1,7})$/;
+
+export function parseAckId(subscription: string, text: string): AckId | PubSubError {
+  const [, checked = '', owner, backlogId = '', key = '', index, token = '', lane, sequence = '', check] =
+    ACK_ID.exec(text) ?? [];
   const batch = parseBatchKey(key);
   if (!batch || check !== checksum(checked) || Number(index) >= batch.messageCount) {
-    throw invalidArgument(`You have passed an invalid ack ID to the service (ack_id=${quote(text)}).`);
+    return invalidArgument(`You have passed an invalid ack ID to the service (ack_id=${quote(text)}).`);
   }
   if (owner !== checksum(subscription)) {
-    throw invalidArgument(
+    return invalidArgument(
       `You have passed a subscription that does not belong to the given ack ID (resource=${subscription}).`,
     );
   }
-  return { text, backlogId, batch, index: Number(index), token };
+  const place = lane ? { lane, sequence: Number.parseInt(sequence, 36) } : undefined;
+  return { text, backlogId, batch, index: Number(index), token, place };
 }
 
-/** Checks the ack ids of one request, and returns each of them once. */
-export function parseAckIds(subscription: string, texts: readonly string[]): AckId[] {
+export function checkAckIdCount(texts: readonly string[]): void {
   if (texts.length === 0) throw invalidArgument('You have not specified an ack ID in the request.');
   if (sum(texts.map((text) => text.length)) > MAX_ACK_REQUEST_BYTES) throw payloadTooLarge(MAX_ACK_REQUEST_BYTES);
-  return [...new Set(texts)].map((text) => parseAckId(subscription, text));
+}
+
+const FAILURE_NAMES = {
+  invalid: 'PERMANENT_FAILURE_INVALID_ACK_ID',
+  unordered: 'TRANSIENT_FAILURE_UNORDERED_ACK_ID',
+};
+
+/** The error from which Google's clients read each ack id's fate. */
+export function exactlyOnceFailure(refusals: ReadonlyMap<string, Refusal>): PubSubError {
+  const metadata = Object.fromEntries([...refusals].map(([ackId, refusal]) => [ackId, FAILURE_NAMES[refusal]]));
+  return new PubSubError(
+    'INVALID_ARGUMENT',
+    'Some acknowledgement ids in the request were invalid. They have expired, belong to an earlier delivery, or came ahead of an earlier message of their ordering key. The other ids took effect.',
+    { info: { reason: 'EXACTLY_ONCE_ACKID_FAILURE', metadata } },
+  );
 }

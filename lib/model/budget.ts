@@ -31,7 +31,6 @@ export class Budget {
 
   /** Leaves the other consumers their part of the messages in sight. Whole batches, when there are enough. */
   shareWith(consumers: number, messagesInSight: number): void {
-    if (consumers === 1) return;
     const share = Math.max(Math.ceil(messagesInSight / consumers), SMALLEST_SHARE);
     const rounded = share > MAX_BATCH_MESSAGES ? share - (share % MAX_BATCH_MESSAGES) : share;
     this.#limits.messages = Math.min(this.#limits.messages, this.#messages + rounded);

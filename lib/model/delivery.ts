@@ -15,6 +15,7 @@ export function toReceivedMessage({ settings }: SubscriptionRecord, delivery: De
   const { batch, index, content } = delivery;
   return create(ReceivedMessageSchema, {
     ackId: formatAckId(settings.name, delivery),
+    deliveryAttempt: settings.deadLetterPolicy ? delivery.attempt : 0,
     message: {
       data: content.data,
       attributes: content.attributes,

@@ -13,7 +13,11 @@ export const MAX_PULL_MESSAGES = 1000;
 export const MAX_PULL_BYTES = 10_000_000;
 export const MAX_LABELS = 64;
 export const PAGE_SIZE = { min: 0, max: 1000, default: 100 };
-export const ACK_DEADLINE_SECONDS = { min: 10, max: 600, default: 10 };
+export const MAX_FILTER_BYTES = 256;
+export const ACK_DEADLINE_SECONDS = { min: 10, max: 600, default: 10, exactlyOnceDefault: 60 };
+export const MIN_BACKOFF_SECONDS = { min: 0, max: 600, default: 10 };
+export const MAX_BACKOFF_SECONDS = { min: 0, max: 600, default: 600 };
+export const DELIVERY_ATTEMPTS = { min: 5, max: 100, default: 5 };
 export const RETENTION_SECONDS = { min: 600, max: 31 * DAY_SECONDS, default: 7 * DAY_SECONDS };
 export const EXPIRATION_SECONDS = { min: DAY_SECONDS, max: Number.POSITIVE_INFINITY, default: 31 * DAY_SECONDS };
 

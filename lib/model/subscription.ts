@@ -1,9 +1,17 @@
 import { create } from '@bufbuild/protobuf';
 import { durationFromMs, durationMs } from '@bufbuild/protobuf/wkt';
 import { MINUTE_MS } from './clock.js';
-import { invalidArgument } from './errors.js';
+import { checkRange, invalidArgument } from './errors.js';
+import { compileFilter } from './filter.js';
 import { ExpirationPolicySchema, type Subscription, SubscriptionSchema } from './gen/google/pubsub/v1/pubsub_pb.js';
-import { ACK_DEADLINE_SECONDS, EXPIRATION_SECONDS, RETENTION_SECONDS } from './limits.js';
+import {
+  ACK_DEADLINE_SECONDS,
+  DELIVERY_ATTEMPTS,
+  EXPIRATION_SECONDS,
+  MAX_BACKOFF_SECONDS,
+  MIN_BACKOFF_SECONDS,
+  RETENTION_SECONDS,
+} from './limits.js';
 import { parseName } from './names.js';
 import type { Resource } from './resource.js';
 import { checkedDuration, checkLabels, type FieldRules, supportedSettings } from './settings.js';
@@ -15,14 +23,24 @@ export interface SubscriptionRecord extends Resource<Subscription> {
   activeAtMs: number;
   /** Messages published up to this moment had expired when the retention last changed, and stay so. */
   expiredUntilMs: number;
+  /** When a policy last changed so as to make waiting messages ready sooner. */
+  hastenedAtMs?: number | undefined;
 }
 
 /** Activity is written at most this often, and expiration waits this much longer so that it is never early. */
 export const ACTIVITY_RESOLUTION_MS = MINUTE_MS;
 
 export const SUBSCRIPTION_FIELDS: FieldRules = {
-  mutable: ['labels', 'ack_deadline_seconds', 'message_retention_duration', 'expiration_policy'],
-  fixed: ['name', 'topic', 'detached'],
+  mutable: [
+    'labels',
+    'ack_deadline_seconds',
+    'message_retention_duration',
+    'expiration_policy',
+    'retry_policy',
+    'dead_letter_policy',
+    'enable_exactly_once_delivery',
+  ],
+  fixed: ['name', 'topic', 'detached', 'filter', 'enable_message_ordering'],
   ignored: ['state', 'topic_message_retention_duration', 'analytics_hub_subscription_info'],
 };
 
@@ -47,15 +65,43 @@ function fillLifetimes(settings: Subscription): void {
   }
 }
 
+function fillRetryPolicy({ retryPolicy: policy }: Subscription): void {
+  if (!policy) return;
+  policy.minimumBackoff = checkedDuration('retry_policy.minimum_backoff', policy.minimumBackoff, MIN_BACKOFF_SECONDS);
+  policy.maximumBackoff = checkedDuration('retry_policy.maximum_backoff', policy.maximumBackoff, MAX_BACKOFF_SECONDS);
+  const [minimum, maximum] = [durationMs(policy.minimumBackoff), durationMs(policy.maximumBackoff)];
+  if (minimum > maximum) {
+    throw invalidArgument(
+      `The retry_policy's minimum_backoff (${minimum / 1000}s) cannot exceed its maximum_backoff (${maximum / 1000}s).`,
+    );
+  }
+}
+
+function fillDeadLetterPolicy(settings: Subscription): void {
+  const policy = settings.deadLetterPolicy;
+  if (!policy?.deadLetterTopic) {
+    if (policy?.maxDeliveryAttempts) throw invalidArgument('A dead_letter_policy needs its dead_letter_topic.');
+    settings.deadLetterPolicy = undefined;
+    return;
+  }
+  parseName(policy.deadLetterTopic, 'topics');
+  policy.maxDeliveryAttempts ||= DELIVERY_ATTEMPTS.default;
+  checkRange('max_delivery_attempts', policy.maxDeliveryAttempts, DELIVERY_ATTEMPTS);
+}
+
 /** The settings to store for a requested subscription, with Google's defaults filled in. */
 export function subscriptionSettings(requested: Subscription): Subscription {
   parseName(requested.name, 'subscriptions');
   parseName(requested.topic, 'topics');
   const settings = supportedSettings(SubscriptionSchema, requested, SUBSCRIPTION_FIELDS);
   checkLabels(settings.labels);
-  settings.ackDeadlineSeconds ||= ACK_DEADLINE_SECONDS.default;
+  settings.ackDeadlineSeconds ||=
+    ACK_DEADLINE_SECONDS[settings.enableExactlyOnceDelivery ? 'exactlyOnceDefault' : 'default'];
   checkAckDeadline(settings.ackDeadlineSeconds);
   fillLifetimes(settings);
+  fillRetryPolicy(settings);
+  fillDeadLetterPolicy(settings);
+  compileFilter(settings.filter);
   return settings;
 }
 

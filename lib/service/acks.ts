@@ -1,101 +1,87 @@
-import { type MessageRef, parseAckIds } from '../model/ack-id.js';
-import { batchKey } from '../model/batch.js';
+import { type AckId, checkAckIdCount, exactlyOnceFailure, type MessageRef, parseAckId } from '../model/ack-id.js';
 import { SECOND_MS } from '../model/clock.js';
-import { groupBy } from '../model/collections.js';
-import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { PubSubError } from '../model/errors.js';
 import type { AcknowledgeRequest, ModifyAckDeadlineRequest } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
-import * as leases from '../model/leases.js';
+import type { Refusal } from '../model/leases.js';
 import { checkAckDeadline, type SubscriptionRecord } from '../model/subscription.js';
-import type { EntryAddress } from '../store/entries.js';
-import type { Context } from './context.js';
+import { bestEffort, type Context } from './context.js';
 import { openSubscription } from './lookups.js';
+import { settle } from './settling.js';
 
-/** Ids from an earlier subscription of the same name are merely stale, and left out. */
-function forEachEntry<Ref extends MessageRef, Result>(
-  { backlogId }: SubscriptionRecord,
-  refs: readonly Ref[],
-  work: (address: EntryAddress, refs: Ref[]) => Promise<Result>,
-): Promise<Result[]> {
-  const current = refs.filter((ref) => ref.backlogId === backlogId);
-  const byEntry = groupBy(current, (ref) => batchKey(ref.batch));
-  return mapConcurrently(byEntry.values(), (group) => work({ backlogId, batch: group[0].batch }, group));
+/** The ack ids that a client must be told had no effect. Without exactly-once there are none. */
+export type Refusals = Map<string, Refusal>;
+
+export async function ack<Ref extends MessageRef>(context: Context, subscription: SubscriptionRecord, refs: Ref[]) {
+  const refusals = await settle(context, subscription, refs, { kind: 'ack' });
+  context.flowControl.acked(refs.filter((ref) => !refusals.has(ref)));
+  if (refs.some((ref) => ref.place)) context.waitingRoom.wake(subscription.settings.name);
+  return refusals;
 }
 
-export async function ackMessages(context: Context, subscription: SubscriptionRecord, ackIds: string[]): Promise<void> {
-  const { entries } = context.store;
-  const allIds = parseAckIds(subscription.settings.name, ackIds);
-  await forEachEntry(subscription, allIds, (address, ids) => {
-    if (new Set(ids.map((id) => id.index)).size === address.batch.messageCount) return entries.delete(address);
-    return untilSettled(context.clock, async () => {
-      const entry = await entries.get(address);
-      if (!entry) return;
-      const acks = leases.acknowledge(entry.leases, ids);
-      // Acks are never undone, so an entry that these finish can go without a condition.
-      if (leases.isFinished({ ...entry, leases: leases.withChanges(entry.leases, acks) })) return entries.delete(entry);
-      if (acks.size === 0) return;
-      const written = await entries.recordAcks(entry, acks);
-      if (!written) return TRY_AGAIN;
-      if (leases.isFinished(written)) await entries.delete(written);
-    });
-  });
-  context.flowControl.acked(allIds);
-}
-
-function changeLeases(
-  { store, clock }: Context,
-  subscription: SubscriptionRecord,
-  refs: readonly MessageRef[],
-  change: (current: leases.Leases, claims: leases.Claim[], nowMs: number) => leases.Leases,
-) {
-  return forEachEntry(subscription, refs, (address, claims) =>
-    untilSettled(clock, async () => {
-      const entry = await store.entries.get(address);
-      const changes = entry && change(entry.leases, claims, clock.nowMs());
-      if (entry && changes?.size && !(await store.entries.swapLeases(entry, changes))) return TRY_AGAIN;
-    }),
-  );
-}
-
-export async function setDeadlines(
-  context: Context,
-  subscription: SubscriptionRecord,
-  { ackIds, ackDeadlineSeconds }: { ackIds: string[]; ackDeadlineSeconds: number },
-): Promise<void> {
-  const ids = parseAckIds(subscription.settings.name, ackIds);
-  const endsAtMs = context.clock.nowMs() + ackDeadlineSeconds * SECOND_MS;
-  await changeLeases(context, subscription, ids, (current, claims, nowMs) =>
-    leases.setDeadline(current, claims, endsAtMs, nowMs),
-  );
-  if (ackDeadlineSeconds > 0) return;
-  context.flowControl.ended(ids);
+export async function nack<Ref extends MessageRef>(context: Context, subscription: SubscriptionRecord, refs: Ref[]) {
+  const refusals = await settle(context, subscription, refs, { kind: 'deadline', endsAtMs: context.clock.nowMs() });
+  context.flowControl.ended(refs);
+  if (subscription.settings.deadLetterPolicy) {
+    const nacked = refs.filter((ref) => !refusals.has(ref));
+    await bestEffort(
+      context,
+      'forward dead letters',
+      context.leasing.forwardDeadLetters(context, subscription, nacked),
+    );
+  }
   context.waitingRoom.wake(subscription.settings.name);
+  return refusals;
 }
 
 /** Undoes the leases of messages that never left this instance. */
 export async function giveBack(context: Context, subscription: SubscriptionRecord, refs: readonly MessageRef[]) {
-  await changeLeases(context, subscription, refs, leases.undoDelivery);
+  await settle(context, subscription, refs, { kind: 'undo' });
   context.waitingRoom.wake(subscription.settings.name);
 }
 
-/** Those of the deliveries that, by the table, have been acked or nacked or have expired. */
-export async function endedDeliveries<Ref extends MessageRef>(
-  { store, clock }: Context,
+/** A malformed id fails the whole request, except under exactly-once, where the valid ids must take effect. */
+async function onAckIds(
+  { settings }: SubscriptionRecord,
+  texts: readonly string[],
+  apply: (ids: AckId[]) => Promise<Map<AckId, Refusal>>,
+): Promise<Refusals> {
+  checkAckIdCount(texts);
+  const refusals: Refusals = new Map();
+  const ids: AckId[] = [];
+  for (const text of new Set(texts)) {
+    const id = parseAckId(settings.name, text);
+    if (!(id instanceof PubSubError)) ids.push(id);
+    else if (settings.enableExactlyOnceDelivery) refusals.set(text, 'invalid');
+    else throw id;
+  }
+  const refused = await apply(ids);
+  if (settings.enableExactlyOnceDelivery) for (const [id, refusal] of refused) refusals.set(id.text, refusal);
+  return refusals;
+}
+
+export const ackMessages = (context: Context, subscription: SubscriptionRecord, ackIds: string[]): Promise<Refusals> =>
+  onAckIds(subscription, ackIds, (ids) => ack(context, subscription, ids));
+
+export function setDeadlines(
+  context: Context,
   subscription: SubscriptionRecord,
-  refs: readonly Ref[],
-): Promise<Ref[]> {
-  const running = await forEachEntry(subscription, refs, async (address, claims) => {
-    const entry = await store.entries.get(address);
-    return claims.filter((claim) => entry && leases.runningLease(entry.leases, claim, clock.nowMs()));
-  });
-  const stillRunning = new Set(running.flat());
-  return refs.filter((ref) => !stillRunning.has(ref));
+  { ackIds, ackDeadlineSeconds }: { ackIds: string[]; ackDeadlineSeconds: number },
+): Promise<Refusals> {
+  const endsAtMs = context.clock.nowMs() + ackDeadlineSeconds * SECOND_MS;
+  return onAckIds(subscription, ackIds, (ids) =>
+    ackDeadlineSeconds === 0
+      ? nack(context, subscription, ids)
+      : settle(context, subscription, ids, { kind: 'deadline', endsAtMs }),
+  );
 }
 
 export async function acknowledge(context: Context, request: AcknowledgeRequest): Promise<void> {
-  await ackMessages(context, await openSubscription(context, request.subscription), request.ackIds);
+  const refusals = await ackMessages(context, await openSubscription(context, request.subscription), request.ackIds);
+  if (refusals.size > 0) throw exactlyOnceFailure(refusals);
 }
 
 export async function modifyAckDeadline(context: Context, request: ModifyAckDeadlineRequest): Promise<void> {
   checkAckDeadline(request.ackDeadlineSeconds, 0);
-  await setDeadlines(context, await openSubscription(context, request.subscription), request);
+  const refusals = await setDeadlines(context, await openSubscription(context, request.subscription), request);
+  if (refusals.size > 0) throw exactlyOnceFailure(refusals);
 }

@@ -18,5 +18,5 @@ export interface ServiceOptions {
 /** One instance. It keeps only caches, so any number can share a table. */
 export function createService({ clients, names, clock = systemClock, log = jsonLog }: ServiceOptions): Context {
   const base = { store: createStore(clients, names, clock), clock, log };
-  return { ...base, waitingRoom: new WaitingRoom(clock), leasing: new Leasing(base), flowControl: new FlowControl() };
+  return { ...base, waitingRoom: new WaitingRoom(clock), leasing: new Leasing(), flowControl: new FlowControl() };
 }

@@ -1,175 +1,143 @@
 import { LRUCache } from 'lru-cache';
-import type { Batch } from '../model/batch.js';
-import type { Budget } from '../model/budget.js';
+import type { MessageRef } from '../model/ack-id.js';
+import { type Batch, batchKey } from '../model/batch.js';
+import { Budget } from '../model/budget.js';
 import { MINUTE_MS, SECOND_MS } from '../model/clock.js';
-import { sum } from '../model/collections.js';
+import { groupBy, sum } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Delivery } from '../model/delivery.js';
+import { deliveryRules } from '../model/delivery-rules.js';
 import { hasStatus } from '../model/errors.js';
-import { newLeaseToken } from '../model/ids.js';
-import { freshCount, heldBy, isFinished, nextRedeliveryMs, redeliver } from '../model/leases.js';
 import { retentionCutoffMs, type SubscriptionRecord } from '../model/subscription.js';
-import type { Entry, EntryAddress } from '../store/entries.js';
-import type { Base } from './context.js';
-
-export interface LeaseRequest {
-  subscription: SubscriptionRecord;
-  budget: Budget;
-  ackDeadlineMs: number;
-  /** How many consumers, this one included, are waiting for a fair share. */
-  sharedBetween?: number;
-}
+import type { Candidate } from '../store/backlog-items.js';
+import type { Context } from './context.js';
+import { leaseFromEntry } from './entry-leasing.js';
+import { leaseFromLane } from './lane-leasing.js';
+import type { LeaseRequest, Search } from './search.js';
 
 const INDEX_PAGE_ROWS = { min: 16, max: 100 };
 /** Leases run while the reply is gathered, so gathering stops this long after it began. */
 const GATHER_LIMIT_MS = SECOND_MS;
 /** Stale rows are cleared as they are met, so a search that gives up has made the next one shorter. */
 const SEARCH_LIMIT_MS = 5 * SECOND_MS;
-const WRITES_PER_ENTRY = 4;
+/** A lane's size is not known until it is read, so only a few are read at once. */
+const LANES_PER_WAVE = 16;
 const CONTENTION_MEMORY_MS = 10 * SECOND_MS;
 
-/** Finds and leases messages. The index proposes entries, and a conditional write on each decides. */
+function startSearch(context: Context, request: LeaseRequest): Search {
+  const { subscription } = request;
+  const cutoffMs = retentionCutoffMs(subscription, context.clock.nowMs());
+  return { ...request, context, rules: deliveryRules(subscription.settings), cutoffMs, deliveries: [] };
+}
+
+/** Oldest first, except that the messages of an ordering key stay in their key's order. */
+function inDeliveryOrder(deliveries: Delivery[]): Delivery[] {
+  const runs = [...groupBy(deliveries, (one) => one.place?.lane ?? one).values()];
+  const idOf = ({ batch, index }: Delivery) => batch.firstMessageId + index;
+  return runs.sort(([a], [b]) => a.batch.publishTimeMs - b.batch.publishTimeMs || idOf(a) - idOf(b)).flat();
+}
+
+/** Takes candidates off the front of the list for as long as the reply has room for them. */
+function reserveWave(candidates: Candidate[], budget: Budget, laneLimit: number) {
+  const wave: { candidate: Candidate; reserved: number }[] = [];
+  let lanes = 0;
+  for (const candidate of candidates) {
+    const reserved = 'batch' in candidate ? budget.reserve(candidate.batch) : 0;
+    if ('batch' in candidate ? reserved === 0 : ++lanes > Math.min(laneLimit, budget.messagesLeft)) break;
+    wave.push({ candidate, reserved });
+  }
+  candidates.splice(0, wave.length);
+  return wave;
+}
+
+/** Finds and leases messages. The index proposes entries and lanes, and a conditional write on each decides. */
 export class Leasing {
-  readonly #context: Base;
   /** Backlogs on which this instance lately met another, and the batch that it last took from there. */
   readonly #contended = new LRUCache<string, { untilMs: number; lastMessageId?: number }>({ max: 10_000 });
 
-  constructor(context: Base) {
-    this.#context = context;
-  }
-
   /** Whatever was leased is returned, even if a later call to AWS fails. */
-  async lease(request: LeaseRequest): Promise<Delivery[]> {
-    const deliveries: Delivery[] = [];
+  async lease(context: Context, request: LeaseRequest): Promise<Delivery[]> {
+    const search = startSearch(context, request);
     try {
-      await this.#search(request, deliveries);
+      await this.#searchIndex(search);
     } catch (error) {
-      if (deliveries.length === 0) throw error;
-      this.#context.log.warn('A pull was cut short.', { error });
+      if (search.deliveries.length === 0) throw error;
+      context.log.warn('A pull was cut short.', { error });
     }
-    return deliveries.sort(
-      (a, b) =>
-        a.batch.publishTimeMs - b.batch.publishTimeMs ||
-        a.batch.firstMessageId + a.index - (b.batch.firstMessageId + b.index),
-    );
+    return inDeliveryOrder(search.deliveries);
   }
 
-  async #search(request: LeaseRequest, deliveries: Delivery[]): Promise<void> {
-    const { store, clock } = this.#context;
-    const { subscription, budget } = request;
+  /** Forwards those of these messages that are out of attempts, without waiting for the next pull to find them. */
+  async forwardDeadLetters(context: Context, subscription: SubscriptionRecord, refs: readonly MessageRef[]) {
+    const budget = new Budget({ messages: 0, bytes: 0, largestMessageBytes: Number.POSITIVE_INFINITY });
+    const search = startSearch(context, { subscription, budget, ackDeadlineMs: 0 });
+    const groups = groupBy(refs, (ref) => ref.place?.lane ?? batchKey(ref.batch)).values();
+    await mapConcurrently(groups, ([{ place, batch }]) => this.#take(search, place ?? { batch }, 0));
+  }
+
+  async #searchIndex(search: Search): Promise<void> {
+    const { context, subscription, budget, cutoffMs, deliveries, sharedBetween = 1 } = search;
+    const { store, clock } = context;
     const startMs = clock.nowMs();
-    const cutoffMs = retentionCutoffMs(subscription, startMs);
     const pageSize = Math.min(Math.max(budget.messagesLeft, INDEX_PAGE_ROWS.min), INDEX_PAGE_ROWS.max);
-    // Nothing comes due before it is published, so earlier rows are out of retention.
-    const period = { fromMs: cutoffMs, untilMs: startMs };
-    for await (const page of store.entries.due(subscription.backlogId, period, pageSize)) {
-      const expired = page.filter((batch) => batch.publishTimeMs <= cutoffMs);
-      await mapConcurrently(expired, (batch) => store.entries.delete({ backlogId: subscription.backlogId, batch }));
-      const candidates = page.filter((batch) => batch.publishTimeMs > cutoffMs && budget.canCarry(batch));
-      if (page.length < pageSize)
-        budget.shareWith(request.sharedBetween ?? 1, sum(candidates.map((b) => b.messageCount)));
-      this.#spreadIfContended(subscription.backlogId, candidates);
+    // No entry comes due before it is published, so earlier rows are out of retention. A lane can be older than its entries.
+    const period = { fromMs: subscription.settings.enableMessageOrdering ? 0 : cutoffMs, untilMs: startMs };
+    for await (const page of store.backlogItems.due(subscription.backlogId, period, pageSize)) {
+      const candidates = page.filter(
+        (one) => 'lane' in one || one.batch.publishTimeMs <= cutoffMs || budget.canCarry(one.batch),
+      );
+      const batches = candidates.flatMap((one) => ('batch' in one ? [one.batch] : []));
+      const laneCount = candidates.length - batches.length;
+      const isShared = sharedBetween > 1 && page.length < pageSize;
+      if (isShared && laneCount === 0) budget.shareWith(sharedBetween, sum(batches.map((batch) => batch.messageCount)));
+      const laneLimit = Math.min(isShared ? Math.ceil(laneCount / sharedBetween) : laneCount, LANES_PER_WAVE);
+      this.#spreadIfContended(search, candidates);
       while (candidates.length > 0) {
-        const wave = reserveWave(candidates, budget);
-        await mapConcurrently(wave, async ({ batch, count }) => {
-          budget.settle(batch, count, await this.#leaseFromEntry(request, batch, count, deliveries));
-        });
-        if (wave.length === 0 || budget.messagesLeft === 0) return;
+        const wave = reserveWave(candidates, budget, laneLimit);
+        await mapConcurrently(wave, ({ candidate, reserved }) => this.#take(search, candidate, reserved));
+        if (wave.length === 0 || budget.messagesLeft === 0 || (isShared && deliveries.length > 0)) return;
       }
       if (clock.nowMs() - startMs > (deliveries.length > 0 ? GATHER_LIMIT_MS : SEARCH_LIMIT_MS)) return;
     }
   }
 
   /** A lone consumer gets the oldest first. Rivals each keep to a random entry, whose body they have cached. */
-  #spreadIfContended(backlogId: string, candidates: Batch[]): void {
-    const contention = this.#contended.get(backlogId);
-    if (!contention || contention.untilMs < this.#context.clock.nowMs()) return;
-    const ranks = new Map(
-      candidates.map((b) => [b, b.firstMessageId === contention.lastMessageId ? -1 : Math.random()]),
-    );
+  #spreadIfContended({ context, subscription }: Search, candidates: Candidate[]): void {
+    const contention = this.#contended.get(subscription.backlogId);
+    if (!contention || contention.untilMs < context.clock.nowMs()) return;
+    const isLast = (one: Candidate) => 'batch' in one && one.batch.firstMessageId === contention.lastMessageId;
+    const ranks = new Map(candidates.map((one) => [one, isLast(one) ? -1 : Math.random()]));
     candidates.sort((a, b) => (ranks.get(a) ?? 0) - (ranks.get(b) ?? 0));
   }
 
-  /** Adds up to `limit` messages of one entry to `deliveries`, and says how many. */
-  async #leaseFromEntry(request: LeaseRequest, batch: Batch, limit: number, deliveries: Delivery[]): Promise<number> {
-    const { store, clock } = this.#context;
-    const address = { backlogId: request.subscription.backlogId, batch };
+  #noteVisit({ context, subscription: { backlogId } }: Search, metRival: boolean, batch?: Batch): void {
+    const contention = this.#contended.get(backlogId);
+    if (metRival) this.#contended.set(backlogId, { untilMs: context.clock.nowMs() + CONTENTION_MEMORY_MS });
+    else if (contention) contention.lastMessageId = batch?.firstMessageId;
+  }
+
+  async #take(search: Search, candidate: Candidate, reserved: number): Promise<void> {
+    const { context, subscription, budget } = search;
+    const { backlogId } = subscription;
     let taken = 0;
     try {
-      let entry = await store.entries.get(address);
-      for (let writes = 0; entry && taken < limit && writes < WRITES_PER_ENTRY; writes++) {
-        if (freshCount(entry) === 0 && nextRedeliveryMs(entry.leases) > clock.nowMs()) break;
-        // Read first, so that a failed read does not use up a delivery attempt.
-        const contents = await store.bodies.read(batch, entry.body);
-        const token = newLeaseToken();
-        const written = await this.#writeLease(entry, token, limit - taken, request.ackDeadlineMs);
-        this.#noteRivals(entry, written, token);
-        // A failed condition may be this very write's repeat, so the token decides.
-        entry = written ?? (await store.entries.get(address));
-        for (const [index, lease] of entry ? heldBy(entry.leases, token) : []) {
-          const content = contents[index];
-          if (!content) continue;
-          deliveries.push({ ...address, index, token, attempt: lease.attempt, content });
-          taken += 1;
-        }
+      if ('lane' in candidate) {
+        this.#noteVisit(search, await leaseFromLane(search, candidate.lane));
+      } else if (candidate.batch.publishTimeMs <= search.cutoffMs) {
+        await context.store.entries.delete({ backlogId, batch: candidate.batch });
+      } else {
+        const outcome = await leaseFromEntry(search, candidate.batch, reserved);
+        taken = outcome.taken;
+        this.#noteVisit(search, outcome.metRival, candidate.batch);
       }
-      if (entry) await this.#tidy(entry);
     } catch (error) {
       if (!hasStatus(error, 'DATA_LOSS')) throw error;
-      await this.#setAside(request, address, error);
+      context.log.error('A damaged batch cannot be delivered. It is kept, and tried again each minute.', {
+        subscription: subscription.settings.name,
+        error,
+      });
+      await context.store.backlogItems.setAside(backlogId, candidate, context.clock.nowMs() + MINUTE_MS);
     }
-    return taken;
+    if ('batch' in candidate) budget.settle(candidate.batch, reserved, taken);
   }
-
-  #writeLease(entry: Entry, token: string, limit: number, ackDeadlineMs: number): Promise<Entry | undefined> {
-    const { store, clock } = this.#context;
-    const nowMs = clock.nowMs();
-    const endsAtMs = nowMs + ackDeadlineMs;
-    const again = redeliver(entry.leases, { token, endsAtMs, limit, nowMs });
-    // Fresh messages go first, so that one that keeps failing cannot starve its neighbours.
-    return freshCount(entry) > 0
-      ? store.entries.leaseFresh(entry, { token, endsAtMs, count: Math.min(limit, freshCount(entry)) })
-      : store.entries.swapLeases(entry, again);
-  }
-
-  #noteRivals(read: Entry, written: Entry | undefined, token: string): void {
-    const lastMessageId = read.batch.firstMessageId;
-    if (!written || written.cursor > read.cursor + heldBy(written.leases, token).length) {
-      this.#contended.set(read.backlogId, { untilMs: this.#context.clock.nowMs() + CONTENTION_MEMORY_MS });
-    } else {
-      const contention = this.#contended.get(read.backlogId);
-      if (contention) contention.lastMessageId = lastMessageId;
-    }
-  }
-
-  /** Moves an entry back in the index, so that messages that keep failing cannot hold its head against later ones. */
-  async #tidy(entry: Entry): Promise<void> {
-    const { store, clock } = this.#context;
-    if (isFinished(entry)) return store.entries.delete(entry);
-    const dueAtMs = nextRedeliveryMs(entry.leases);
-    if (freshCount(entry) === 0 && entry.dueAtMs <= clock.nowMs() && dueAtMs > entry.dueAtMs) {
-      await store.entries.postpone(entry, dueAtMs);
-    }
-  }
-
-  async #setAside({ subscription }: LeaseRequest, address: EntryAddress, error: Error): Promise<void> {
-    const { store, clock, log } = this.#context;
-    log.error('A damaged batch cannot be delivered. It is kept, and tried again each minute.', {
-      subscription: subscription.settings.name,
-      error,
-    });
-    await store.entries.setAside(address, clock.nowMs() + MINUTE_MS);
-  }
-}
-
-/** Takes candidates off the front of the list for as long as the reply has room for them. */
-function reserveWave(candidates: Batch[], budget: Budget): { batch: Batch; count: number }[] {
-  const wave = [];
-  for (const batch of candidates) {
-    const count = budget.reserve(batch);
-    if (count === 0) break;
-    wave.push({ batch, count });
-  }
-  candidates.splice(0, wave.length);
-  return wave;
 }

@@ -1,7 +1,12 @@
 import { HOUR_MS, MINUTE_MS } from '../model/clock.js';
-import { idleExpiryMs, isDefunct, retentionCutoffMs, retentionMs } from '../model/subscription.js';
-import type { Backlog } from '../store/backlogs.js';
-import type { DueRow } from '../store/due-index.js';
+import {
+  idleExpiryMs,
+  isDefunct,
+  retentionCutoffMs,
+  retentionMs,
+  type SubscriptionRecord,
+} from '../model/subscription.js';
+import type { Backlog, Resume, Visit } from '../store/backlogs.js';
 import { firstVisitMs } from './backlogs.js';
 import type { Context } from './context.js';
 
@@ -11,11 +16,11 @@ const VISIT_LEASE_MS = 2 * MINUTE_MS;
 const LONGEST_VISIT_INTERVAL_MS = 6 * HOUR_MS;
 /** A publish that began before a backlog was retired may still add to it, so it is erased once more after this. */
 const LATE_WRITER_GRACE_MS = 15 * MINUTE_MS;
+/** The longest lease and then the longest backoff. After that, nothing is scheduled by an earlier policy. */
+const OLD_POLICY_REACH_MS = 20 * MINUTE_MS;
 
-const CONTINUE = 'continue';
-
-/** When to come back, if ever. */
-type NextVisit = number | typeof CONTINUE | undefined;
+/** When to come back, where to go on at once, or nothing if the backlog is gone. */
+type Outcome = number | Resume | undefined;
 
 /** Runs each minute, and wakes a worker for every backlog whose visit is due. */
 export async function sweep({ store, clock }: Context): Promise<void> {
@@ -23,44 +28,55 @@ export async function sweep({ store, clock }: Context): Promise<void> {
 }
 
 /** Does one bounded step of a backlog's upkeep, and books the next. */
-export async function visitBacklog(context: Context, wakeUp: DueRow): Promise<void> {
+export async function visitBacklog(context: Context, wakeUp: Visit): Promise<void> {
   const { store, clock } = context;
   // Never the same moment again, or a duplicate wake-up would match.
   const leaseEndMs = clock.nowMs() + VISIT_LEASE_MS;
   const claimed = await store.backlogs.moveVisit(wakeUp, leaseEndMs === wakeUp.dueAtMs ? leaseEndMs + 1 : leaseEndMs);
   if (!claimed) return;
-  const next = await tend(context, claimed.backlog);
-  if (next === CONTINUE) await store.maintenanceQueue.send([claimed.visit]);
-  else if (next !== undefined) await store.backlogs.moveVisit(claimed.visit, next);
+  const outcome = await tend(context, claimed.backlog, wakeUp.resume ?? {});
+  if (typeof outcome === 'object') await store.maintenanceQueue.send([{ ...claimed.visit, resume: outcome }]);
+  else if (outcome !== undefined) await store.backlogs.moveVisit(claimed.visit, outcome);
 }
 
-async function tend(context: Context, backlog: Backlog): Promise<NextVisit> {
+async function tend(context: Context, backlog: Backlog, resume: Resume): Promise<Outcome> {
   const { store, clock } = context;
   const nowMs = clock.nowMs();
   const owner = await store.subscriptions.get(backlog.owner);
   if (owner?.backlogId !== backlog.id) {
-    const next = await retire(context, backlog);
-    if (next === undefined) await store.backlogs.delete(backlog);
-    return next;
+    const outcome = await retire(context, backlog);
+    if (outcome === undefined) await store.backlogs.delete(backlog);
+    return outcome;
   }
   if (isDefunct(owner, nowMs)) {
     await store.subscriptions.deleteIfUnchanged(owner);
-    return CONTINUE;
+    return {};
   }
   if (owner.creatingSinceMs !== undefined) return firstVisitMs(nowMs);
+  const latestMs = Math.min(idleExpiryMs(owner), nowMs + Math.min(retentionMs(owner), LONGEST_VISIT_INTERVAL_MS));
   // A detached subscription keeps its empty backlog, whose visits are what expires it.
-  if (owner.settings.detached)
-    return (await retire(context, backlog)) ?? Math.min(idleExpiryMs(owner), nowMs + LONGEST_VISIT_INTERVAL_MS);
-  if (!(await store.entries.eraseSome(backlog.id, retentionCutoffMs(owner, nowMs)))) return CONTINUE;
-  return Math.min(idleExpiryMs(owner), nowMs + Math.min(retentionMs(owner), LONGEST_VISIT_INTERVAL_MS));
+  if (owner.settings.detached) return (await retire(context, backlog)) ?? latestMs;
+  return (await keepUp(context, owner, resume, nowMs)) ?? latestMs;
+}
+
+async function keepUp({ store }: Context, owner: SubscriptionRecord, resume: Resume, nowMs: number): Promise<Outcome> {
+  const sincePolicyChangeMs = nowMs - (owner.hastenedAtMs ?? 0);
+  if (sincePolicyChangeMs < OLD_POLICY_REACH_MS && !resume.erasing) {
+    const hastening = await store.backlogItems.hastenSome(owner.backlogId, nowMs, resume.hastening);
+    if (hastening) return { hastening };
+  }
+  const erasing = await store.backlogItems.eraseSome(owner.backlogId, retentionCutoffMs(owner, nowMs), resume.erasing);
+  if (erasing) return { erasing };
+  // Requests that were in flight, and rows that the index had not yet shown, still follow the old policy.
+  if (sincePolicyChangeMs < MINUTE_MS / 2) return firstVisitMs(nowMs);
 }
 
 /** Takes the backlog off its topic and empties it. Returns nothing once no writer can still reach it. */
-async function retire({ store, clock }: Context, backlog: Backlog): Promise<NextVisit> {
+async function retire({ store, clock }: Context, backlog: Backlog): Promise<Outcome> {
   const nowMs = clock.nowMs();
   if (backlog.retiredAtMs === undefined) await store.backlogs.retire(backlog, nowMs);
   await store.topics.raiseRevision(backlog.topicName, backlog.topicUid);
-  if (!(await store.entries.eraseSome(backlog.id))) return CONTINUE;
+  if (await store.backlogItems.eraseSome(backlog.id)) return {};
   const lastWriteMs = (backlog.retiredAtMs ?? nowMs) + LATE_WRITER_GRACE_MS;
   return nowMs < lastWriteMs ? lastWriteMs : undefined;
 }

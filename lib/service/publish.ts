@@ -1,47 +1,62 @@
-import { packBatches } from '../model/batch.js';
+import { type Batch, packBatches } from '../model/batch.js';
 import { mapConcurrently } from '../model/concurrency.js';
+import { matching } from '../model/filter.js';
 import type { PublishRequest } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { laneOf, type Place } from '../model/lanes.js';
 import { checkDeliverable, checkPublish, type MessageContent } from '../model/messages.js';
 import { parseName } from '../model/names.js';
 import type { TopicRecord } from '../model/topic.js';
+import type { Backlog } from '../store/backlogs.js';
+import type { BodyRef } from '../store/bodies.js';
 import type { Call, Context } from './context.js';
 import { requireTopic } from './lookups.js';
 
-export async function publish(
-  context: Context,
-  request: PublishRequest,
-  call: Call = {},
-): Promise<{ messageIds: string[] }> {
-  parseName(request.topic, 'topics');
-  checkPublish(request.messages);
-  if (call.maxReplyBytes !== undefined) checkDeliverable(request.messages, call.maxReplyBytes);
-  const firstId = await storeMessages(context, await requireTopic(context, request.topic), request.messages);
-  return { messageIds: request.messages.map((_, index) => String(firstId + index)) };
+/** A batch on its way into the backlogs. */
+interface Outgoing {
+  batch: Batch;
+  messages: MessageContent[];
+  order: Place | undefined;
+  /** Written when the first backlog wants it. */
+  body?: BodyRef;
 }
 
-/** Puts the messages in every backlog of the topic, and returns the first one's id. */
-async function storeMessages(
-  context: Context,
-  topic: TopicRecord,
-  messages: readonly MessageContent[],
-): Promise<number> {
-  const { store, clock, waitingRoom } = context;
+export async function publish(context: Context, request: PublishRequest, call: Call = {}) {
+  parseName(request.topic, 'topics');
+  const topic = await requireTopic(context, request.topic);
+  const messages = await admit(context, topic, request.messages);
+  if (call.maxReplyBytes !== undefined) checkDeliverable(messages, call.maxReplyBytes);
+  const firstId = await storeMessages(context, topic, messages);
+  return { messageIds: messages.map((_, index) => String(firstId + index)) };
+}
+
+/** Returns the messages as the topic stores them, or refuses them all. */
+export async function admit(
+  _context: Context,
+  _topic: TopicRecord,
+  messages: MessageContent[],
+): Promise<MessageContent[]> {
+  checkPublish(messages);
+  return messages;
+}
+
+/** Puts messages, which share an ordering key if they have one, in every backlog of the topic. Returns the first id. */
+export async function storeMessages(context: Context, topic: TopicRecord, messages: readonly MessageContent[]) {
+  const { store, clock } = context;
   const firstId = await store.counters.takeMessageIds(messages.length);
   let uncovered = await store.backlogs.attachedAt(topic);
   if (uncovered.length === 0) return firstId;
 
-  const batches = await mapConcurrently(packBatches(messages, clock.nowMs(), firstId), async ({ batch, messages }) => ({
-    batch,
-    body: await store.bodies.write(batch, messages),
+  const packed = packBatches(messages, clock.nowMs(), firstId);
+  const lane = messages[0]?.orderingKey && laneOf(messages[0].orderingKey);
+  const firstSequence = lane ? await store.counters.takeSequences(topic.uid, lane, packed.length, clock.nowMs()) : 0;
+  const batches = packed.map((one, index) => ({
+    ...one,
+    order: lane ? { lane, sequence: firstSequence + index } : undefined,
   }));
   const covered = new Set<string>();
   while (uncovered.length > 0) {
-    const entries = uncovered.flatMap((backlog) => batches.map((stored) => ({ ...stored, backlogId: backlog.id })));
-    await mapConcurrently(entries, (entry) => store.entries.add(entry, entry.body));
-    for (const backlog of uncovered) {
-      covered.add(backlog.id);
-      waitingRoom.wake(backlog.owner);
-    }
+    await addToBacklogs(context, uncovered, batches);
+    for (const backlog of uncovered) covered.add(backlog.id);
     // A backlog that was attached while the entries were on their way gets them too.
     const latest = await store.topics.get(topic.settings.name);
     const attached = await (latest?.uid === topic.uid
@@ -50,4 +65,39 @@ async function storeMessages(
     uncovered = attached.filter((backlog) => !covered.has(backlog.id));
   }
   return firstId;
+}
+
+async function addToBacklogs({ store, clock, waitingRoom }: Context, backlogs: Backlog[], batches: Outgoing[]) {
+  const shares = backlogs
+    .map((backlog) => ({
+      backlog,
+      wanted: batches
+        .map((outgoing) => ({
+          outgoing,
+          members: matching(backlog.filter, outgoing.messages, outgoing.messages.keys()),
+        }))
+        .filter(({ members }) => members.length > 0),
+    }))
+    .filter(({ wanted }) => wanted.length > 0);
+  await mapConcurrently(
+    new Set(shares.flatMap(({ wanted }) => wanted.map(({ outgoing }) => outgoing))),
+    async (outgoing) => {
+      outgoing.body ??= await store.bodies.write(outgoing.batch, outgoing.messages);
+    },
+  );
+
+  await mapConcurrently(shares, async ({ backlog, wanted }) => {
+    const lane = backlog.ordered ? batches[0]?.order?.lane : undefined;
+    const addEntry = async ({ outgoing: { batch, order, body }, members }: (typeof wanted)[number]) => {
+      if (!body) throw new Error('The body has not been written.');
+      await store.entries.add(
+        { backlogId: backlog.id, batch, place: lane ? order : undefined },
+        { body, members, order },
+      );
+    };
+    // A key's entries land in order, because a pull may take whichever are there.
+    await mapConcurrently(wanted, addEntry, lane ? 1 : undefined);
+    if (lane) await store.lanes.announce({ backlogId: backlog.id, lane }, clock.nowMs());
+    waitingRoom.wake(backlog.owner);
+  });
 }

@@ -26,7 +26,9 @@ export async function pull(context: Context, request: PullRequest, call: Call) {
     const subscription = await openSubscription(context, request.subscription);
     const ackDeadlineMs = subscription.settings.ackDeadlineSeconds * SECOND_MS;
     budget = new Budget(limits);
-    const deliveries = await context.leasing.lease({ subscription, budget, ackDeadlineMs });
+    // As on Google: acks must then come in order, which is certain only with one message out.
+    const onePerKey = subscription.settings.enableExactlyOnceDelivery;
+    const deliveries = await context.leasing.lease(context, { subscription, budget, ackDeadlineMs, onePerKey });
     return deliveries.map((delivery) => toReceivedMessage(subscription, delivery));
   };
   const receivedMessages = await (request.returnImmediately

@@ -2,15 +2,16 @@ import type { MessageInitShape } from '@bufbuild/protobuf';
 import { Budget } from '../model/budget.js';
 import { linkedController, SECOND_MS } from '../model/clock.js';
 import { type Delivery, toReceivedMessage } from '../model/delivery.js';
-import { notFound } from '../model/errors.js';
+import { hasStatus, notFound } from '../model/errors.js';
 import type { StreamingPullRequest, StreamingPullResponseSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { MAX_PULL_MESSAGES } from '../model/limits.js';
 import { checkFirstStreamRequest, checkLaterStreamRequest, deadlineChanges } from '../model/stream-requests.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
-import { ackMessages, endedDeliveries, giveBack, setDeadlines } from './acks.js';
+import { ackMessages, giveBack, type Refusals, setDeadlines } from './acks.js';
 import { bestEffort, type Call, type Context } from './context.js';
 import { FlowWindow } from './flow-control.js';
 import { openSubscription } from './lookups.js';
+import { endedDeliveries } from './settling.js';
 
 type Response = MessageInitShape<typeof StreamingPullResponseSchema>;
 
@@ -71,9 +72,36 @@ class Session {
   /** Applies the request's acks and deadlines, and says whether it had any. */
   async settle(request: StreamingPullRequest): Promise<boolean> {
     const changes = deadlineChanges(request);
-    if (request.ackIds.length > 0) await ackMessages(this.#context, this.#subscription, request.ackIds);
-    for (const change of changes) await setDeadlines(this.#context, this.#subscription, change);
-    return request.ackIds.length > 0 || changes.length > 0;
+    const { ackIds, modifyDeadlineAckIds } = request;
+    if (ackIds.length > 0) {
+      await this.#confirm('acknowledgeConfirmation', ackIds, ackMessages(this.#context, this.#subscription, ackIds));
+    }
+    for (const change of changes) {
+      await this.#confirm(
+        'modifyAckDeadlineConfirmation',
+        change.ackIds,
+        setDeadlines(this.#context, this.#subscription, change),
+      );
+    }
+    return ackIds.length + modifyDeadlineAckIds.length > 0;
+  }
+
+  /** Under exactly-once, tells the client what became of each id. */
+  async #confirm(
+    field: 'acknowledgeConfirmation' | 'modifyAckDeadlineConfirmation',
+    ackIds: string[],
+    work: Promise<Refusals>,
+  ) {
+    if (!this.#subscription.settings.enableExactlyOnceDelivery) return void (await work);
+    const confirmation = await work.then(
+      (refusals) => ({
+        ackIds: ackIds.filter((id) => !refusals.has(id)),
+        invalidAckIds: ackIds.filter((id) => refusals.get(id) === 'invalid'),
+        unorderedAckIds: ackIds.filter((id) => refusals.get(id) === 'unordered'),
+      }),
+      (error) => (hasStatus(error, 'UNAVAILABLE') ? { temporaryFailedAckIds: ackIds } : Promise.reject(error)),
+    );
+    await this.#send({ [field]: confirmation });
   }
 
   async deliver(): Promise<void> {
@@ -109,7 +137,12 @@ class Session {
       largestMessageBytes: Number.POSITIVE_INFINITY,
     });
     const ackDeadlineMs = this.#ackDeadlineSeconds * SECOND_MS;
-    return this.#context.leasing.lease({ subscription, budget, ackDeadlineMs, sharedBetween: consumers });
+    return this.#context.leasing.lease(this.#context, {
+      subscription,
+      budget,
+      ackDeadlineMs,
+      sharedBetween: consumers,
+    });
   }
 
   async #waitForRoom(): Promise<void> {

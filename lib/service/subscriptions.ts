@@ -1,5 +1,6 @@
 import { create } from '@bufbuild/protobuf';
 import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { deliveryRules, mayHasten } from '../model/delivery-rules.js';
 import { alreadyExists, invalidArgument } from '../model/errors.js';
 import {
   type DeleteSubscriptionRequest,
@@ -26,7 +27,7 @@ import {
 } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import { backlogOf, changeOwner, firstVisitMs } from './backlogs.js';
-import type { Context } from './context.js';
+import { bestEffort, type Context } from './context.js';
 import { checkAttached, requireSubscription, requireTopic } from './lookups.js';
 
 /** The subscription as the API shows it, given whatever now has its topic's name. */
@@ -43,10 +44,21 @@ async function show({ store }: Context, subscription: SubscriptionRecord): Promi
   return present(subscription, await store.topics.get(subscription.settings.topic));
 }
 
+async function checkDeadLetterTopic(context: Context, settings: Subscription, before?: Subscription): Promise<void> {
+  const name = settings.deadLetterPolicy?.deadLetterTopic;
+  if (name !== undefined && name !== before?.deadLetterPolicy?.deadLetterTopic) await requireTopic(context, name);
+}
+
 /** Attaches the backlog, and only then shows the subscription. Anyone may repeat this for a creator that died. */
 async function finishCreating({ store, clock }: Context, subscription: SubscriptionRecord): Promise<void> {
-  const topicName = subscription.settings.topic;
-  await store.backlogs.add({ ...backlogOf(subscription), topicName, dueAtMs: firstVisitMs(clock.nowMs()) });
+  const { topic: topicName, filter, enableMessageOrdering: ordered } = subscription.settings;
+  await store.backlogs.add({
+    ...backlogOf(subscription),
+    topicName,
+    filter,
+    ordered,
+    dueAtMs: firstVisitMs(clock.nowMs()),
+  });
   if (await store.topics.raiseRevision(topicName, subscription.topicUid)) {
     await store.subscriptions.update(subscription, { creatingSinceMs: undefined });
   } else {
@@ -58,6 +70,7 @@ export async function createSubscription(context: Context, request: Subscription
   const { store, clock } = context;
   const settings = subscriptionSettings(request);
   if (settings.detached) throw invalidArgument('A subscription cannot be created detached. Leave `detached` unset.');
+  await checkDeadLetterTopic(context, settings);
   const ownUids = new Set<string>();
   return untilSettled(clock, async () => {
     const topic = await requireTopic(context, settings.topic);
@@ -100,8 +113,20 @@ export async function updateSubscription(context: Context, request: UpdateSubscr
     const subscription = await requireSubscription(context, changes.name);
     const nowMs = clock.nowMs();
     const settings = subscriptionSettings(applyMask(subscription.settings));
-    const expiredUntilMs = retentionCutoffMs(subscription, nowMs);
-    const write = () => store.subscriptions.update(subscription, { settings, expiredUntilMs, activeAtMs: nowMs });
+    await checkDeadLetterTopic(context, settings, subscription.settings);
+    const hastens = mayHasten(deliveryRules(subscription.settings), deliveryRules(settings));
+    const write = async () => {
+      const written = await store.subscriptions.update(subscription, {
+        settings,
+        expiredUntilMs: retentionCutoffMs(subscription, nowMs),
+        activeAtMs: nowMs,
+        hastenedAtMs: hastens ? nowMs : subscription.hastenedAtMs,
+      });
+      // The first page is done here, so that a small backlog follows the new policy at once. The visit does the rest.
+      if (written && hastens)
+        await bestEffort(context, 'reschedule messages', store.backlogItems.hastenSome(written.backlogId, nowMs));
+      return written;
+    };
     return (await changeOwner(context, subscription, write)) ?? TRY_AGAIN;
   });
   return show(context, updated);

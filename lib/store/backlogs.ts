@@ -1,5 +1,6 @@
 import { LRUCache } from 'lru-cache';
 import type { TopicRecord } from '../model/topic.js';
+import type { BacklogCursor } from './backlog-items.js';
 import { type DueRow, dueRows } from './due-index.js';
 import { allOf, expr, ITEM_EXISTS, ITEM_IS_NEW } from './expression.js';
 import type { Key, Table } from './table.js';
@@ -15,10 +16,24 @@ export interface BacklogAddress {
 /** A set of entries. While it is attached to a topic, every publish adds to it. */
 export interface Backlog extends BacklogAddress {
   topicName: string;
+  filter: string;
+  /** Whether messages with an ordering key wait in lanes. */
+  ordered: boolean;
   /** When its owner was found to have let go of it. */
   retiredAtMs?: number;
   /** When maintenance next looks at it. */
   dueAtMs: number;
+}
+
+/** Where a long visit has got to. If it is lost, the visit starts again. */
+export interface Resume {
+  hastening?: DueRow;
+  erasing?: BacklogCursor;
+}
+
+/** The wake-up for one booked visit. */
+export interface Visit extends DueRow {
+  resume?: Resume;
 }
 
 const MAINTENANCE_SHARD = 'maintenance';

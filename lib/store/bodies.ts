@@ -6,9 +6,9 @@ import type { Batch } from '../model/batch.js';
 import { DAY_MS } from '../model/clock.js';
 import { range } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
-import { PubSubError } from '../model/errors.js';
 import { PublishRequestSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import type { MessageContent } from '../model/messages.js';
+import { damaged } from './damage.js';
 import { type Key, type Table, toTtlSeconds } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
 
@@ -30,7 +30,7 @@ const TAG_BYTES = 16;
 const NONCE = Buffer.alloc(12);
 
 /** A day past the longest retention, so that raising a retention never finds data missing. */
-export const dataExpirySec = (batch: Batch): number => toTtlSeconds(batch.publishTimeMs + 32 * DAY_MS);
+export const dataExpirySec = (publishTimeMs: number): number => toTtlSeconds(publishTimeMs + 32 * DAY_MS);
 
 export const bodyPartition = (batch: Batch): string => `${KEY_PREFIX.body}${batch.firstMessageId}`;
 
@@ -73,7 +73,7 @@ export class BodyStore {
       this.#table.put<BodyPart>({
         ...partKey(batch, part),
         data: sealed.subarray(part * PART_BYTES, (part + 1) * PART_BYTES),
-        expiresAtSec: dataExpirySec(batch),
+        expiresAtSec: dataExpirySec(batch.publishTimeMs),
       }),
     );
     return { key, parts };
@@ -94,7 +94,7 @@ export class BodyStore {
       if ('key' in ref) this.#cache.set(batch.firstMessageId, messages, { size: batch.totalBytes });
       return messages;
     } catch (cause) {
-      throw new PubSubError('DATA_LOSS', `The stored data of message ${batch.firstMessageId} is damaged.`, { cause });
+      throw damaged(`The data of message ${batch.firstMessageId}`, cause);
     }
   }
 }

@@ -1,5 +1,7 @@
 import pLimit from 'p-limit';
-import { expr } from './expression.js';
+import { DAY_MS } from '../model/clock.js';
+import { dataExpirySec } from './bodies.js';
+import { type Expression, expr } from './expression.js';
 import type { Table } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
 
@@ -21,18 +23,24 @@ export class Counters {
   takeMessageIds(count: number): Promise<number> {
     return this.#oneAtATime(async () => {
       if (this.#nextId + count > this.#endId) {
-        const key = { pk: `${KEY_PREFIX.counter}message-ids`, sk: '-' };
-        const item = await this.#table.update<{ taken: number }>(
-          key,
-          { add: [expr`#taken ${IDS_PER_BLOCK}`] },
-          undefined,
-        );
-        if (!item) throw new Error('DynamoDB did not return the counter.');
-        this.#endId = FIRST_MESSAGE_ID + item.taken;
+        this.#endId = FIRST_MESSAGE_ID + (await this.#add('message-ids', IDS_PER_BLOCK, []));
         this.#nextId = this.#endId - IDS_PER_BLOCK;
       }
       this.#nextId += count;
       return this.#nextId - count;
     });
+  }
+
+  /** Returns the first of `count` places in an ordering key's line. The counter outlives the key's last message. */
+  async takeSequences(topicUid: string, lane: string, count: number, nowMs: number): Promise<number> {
+    const set = [expr`#expiresAtSec = ${dataExpirySec(nowMs + DAY_MS)}`];
+    return (await this.#add(`${topicUid}#${lane}`, count, set)) - count;
+  }
+
+  async #add(name: string, count: number, set: Expression[]): Promise<number> {
+    const key = { pk: `${KEY_PREFIX.counter}${name}`, sk: '-' };
+    const item = await this.#table.update<{ taken: number }>(key, { set, add: [expr`#taken ${count}`] }, undefined);
+    if (!item) throw new Error('DynamoDB did not return the counter.');
+    return item.taken;
   }
 }

@@ -13,8 +13,9 @@ export function dueRows(
   shard: string,
   period: { fromMs: number; untilMs: number },
   pageSize: number,
+  after?: DueRow,
 ): AsyncGenerator<DueRow[]> {
   const fromMs = Math.min(period.fromMs, period.untilMs);
   const where = allOf(expr`#dueShard = ${shard}`, expr`#dueAtMs BETWEEN ${fromMs} AND ${period.untilMs}`);
-  return table.query<DueRow>({ index: TABLE.dueIndex.name, where, pageSize });
+  return table.query<DueRow>({ index: TABLE.dueIndex.name, where, pageSize, after });
 }

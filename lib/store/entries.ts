@@ -1,24 +1,43 @@
-import { crc32 } from 'node:zlib';
-import { type Batch, batchKey, batchKeyFloor, parseBatchKey } from '../model/batch.js';
+import { HOUR_MS } from '../model/clock.js';
 import { range } from '../model/collections.js';
-import { mapConcurrently } from '../model/concurrency.js';
-import { PubSubError } from '../model/errors.js';
-import { type Lease, type Leases, nextRedeliveryMs, type Progress, withChanges } from '../model/leases.js';
+import type { DeliveryRules } from '../model/delivery-rules.js';
+import type { Place } from '../model/lanes.js';
+import {
+  firstReadyAtMs,
+  type Lease,
+  type Leases,
+  type LeaseTerms,
+  type Progress,
+  readyAtMs,
+  withChanges,
+} from '../model/leases.js';
+import { dueShardOf, type EntryAddress, entryKey } from './backlog-items.js';
 import { type BodyRef, dataExpirySec } from './bodies.js';
-import { dueRows } from './due-index.js';
+import { damaged } from './damage.js';
 import { allOf, attribute, type Changes, type Expression, expr, ITEM_EXISTS, ITEM_IS_NEW } from './expression.js';
-import { firstLeaseBase, formatLeases, parseFirstLease, parseLeases } from './lease-codec.js';
-import type { Key, Table } from './table.js';
-import { KEY_PREFIX } from './table-definition.js';
+import {
+  firstLeaseBase,
+  formatIndexes,
+  formatLeaseMap,
+  formatLeases,
+  parseFirstLease,
+  parseIndexes,
+  parseLeases,
+} from './lease-codec.js';
+import { type Key, type Table, toTtlSeconds } from './table.js';
 
-export interface EntryAddress {
-  backlogId: string;
-  batch: Batch;
+/** What a backlog is given of one batch. */
+export interface EntryContent {
+  body: BodyRef;
+  members: readonly number[];
+  /** Kept in every backlog, since a seek may carry the entry into an ordered one. */
+  order?: Place;
 }
 
 /** One batch in one backlog. */
 export interface Entry extends EntryAddress, Progress {
-  body: BodyRef;
+  /** A tombstone has none. */
+  body: BodyRef | undefined;
   /** No later than the first moment at which one of its messages may go out. */
   dueAtMs: number;
   /** As it was read, for conditions to compare with. */
@@ -26,43 +45,45 @@ export interface Entry extends EntryAddress, Progress {
 }
 
 interface EntryItem extends Key {
-  body: BodyRef;
+  body?: BodyRef;
+  /** Absent if the backlog wants the whole batch. */
+  members?: string;
+  order?: Place;
   cursor: number;
   /** By token. */
   leases: Record<string, string | bigint | number>;
   acked?: Set<number>;
-  /** Counts the writes that cut a lease short. */
-  cuts: number;
-  dueShard: string;
-  dueAtMs: number;
+  /** Counts the writes that brought a message's turn forward. */
+  cuts?: number;
+  dueShard?: string;
+  dueAtMs?: number;
   expiresAtSec: number;
 }
 
-/** Spreads a backlog's writes, since one DynamoDB partition takes 1,000 units a second. Part of the format. */
-const PARTITIONS = 16;
-const ERASED_PER_PARTITION = 100;
-
-const partitionKey = (backlogId: string, partition: number) => `${KEY_PREFIX.entry}${backlogId}#${partition}`;
-
-function keyOf({ backlogId, batch }: EntryAddress): Key {
-  const sk = batchKey(batch);
-  return { pk: partitionKey(backlogId, crc32(sk) % PARTITIONS), sk };
-}
+/** Outlasts any repeat of the entry's put, and the ten minutes for which clients retry an ack. */
+const TOMBSTONE_LIFE_MS = HOUR_MS;
 
 const leaseOf = (token: string) => expr`#leases.${attribute(token)}`;
 
-function decode({ backlogId, batch }: EntryAddress, item: EntryItem): Entry {
+function leaseUnchanged(entry: Entry, token: string): Expression {
+  const stored = entry.item.leases[token];
+  return stored === undefined ? expr`attribute_not_exists(${leaseOf(token)})` : expr`${leaseOf(token)} = ${stored}`;
+}
+
+function decode({ backlogId, batch, place }: EntryAddress, item: EntryItem): Entry {
   try {
-    const members = range(batch.messageCount);
+    const members = item.members === undefined ? range(batch.messageCount) : parseIndexes(item.members);
     const leases = new Map<number, Lease>();
     for (const [token, stored] of Object.entries(item.leases)) {
       const own =
         typeof stored === 'string' ? parseLeases(token, stored) : parseFirstLease(token, BigInt(stored), members);
-      for (const [index, lease] of own) leases.set(index, item.acked?.has(index) ? { ...lease, acked: true } : lease);
+      for (const [index, lease] of own)
+        leases.set(index, item.acked?.has(index) ? { ...lease, state: 'acked' } : lease);
     }
-    return { backlogId, batch, members, leases, cursor: item.cursor, body: item.body, dueAtMs: item.dueAtMs, item };
+    const { cursor, body, dueAtMs = Number.POSITIVE_INFINITY } = item;
+    return { backlogId, batch, place, members, leases, cursor, body, dueAtMs, item };
   } catch (cause) {
-    throw new PubSubError('DATA_LOSS', `The stored state of message ${batch.firstMessageId} is damaged.`, { cause });
+    throw damaged(`The state of message ${batch.firstMessageId}`, cause);
   }
 }
 
@@ -77,49 +98,36 @@ export class EntryStore {
     this.#table = table;
   }
 
-  /** Conditional, so that a repeat cannot reset the leases of an entry that has already gone out. */
-  async add(address: EntryAddress, body: BodyRef): Promise<void> {
-    await this.#table.put<EntryItem>(
-      {
-        ...keyOf(address),
-        body,
-        cursor: 0,
-        leases: {},
-        cuts: 0,
-        dueShard: `${address.backlogId}#0`,
-        dueAtMs: address.batch.publishTimeMs,
-        expiresAtSec: dataExpirySec(address.batch),
-      },
-      ITEM_IS_NEW,
-    );
+  /** Conditional, so that a repeat can neither reset the leases of an entry nor replace its tombstone. */
+  async add(address: EntryAddress, { body, members, order }: EntryContent): Promise<void> {
+    const { backlogId, batch, place } = address;
+    const item = {
+      ...entryKey(address),
+      body,
+      members: members.length < batch.messageCount ? formatIndexes(members) : undefined,
+      cursor: 0,
+      leases: {},
+      expiresAtSec: dataExpirySec(batch.publishTimeMs),
+    };
+    const indexed = { order, cuts: 0, dueShard: dueShardOf(backlogId), dueAtMs: batch.publishTimeMs };
+    await this.#table.put<EntryItem>(place ? item : { ...item, ...indexed }, ITEM_IS_NEW);
   }
 
   async get(address: EntryAddress): Promise<Entry | undefined> {
-    const item = await this.#table.get<EntryItem>(keyOf(address));
+    const item = await this.#table.get<EntryItem>(entryKey(address));
     return item && decode(address, item);
   }
 
-  /** Yields pages of the batches that the index proposes, longest due first. */
-  async *due(
-    backlogId: string,
-    period: { fromMs: number; untilMs: number },
-    pageSize: number,
-  ): AsyncGenerator<Batch[]> {
-    for await (const rows of dueRows(this.#table, `${backlogId}#0`, period, pageSize)) {
-      rows.sort((a, b) => a.dueAtMs - b.dueAtMs || (a.sk < b.sk ? -1 : 1));
-      yield rows.flatMap((row) => parseBatchKey(row.sk) ?? []);
-    }
-  }
-
   /** Leases the next `count` messages that have never gone out, wherever the cursor stands when the write lands. */
-  leaseFresh(entry: Entry, { token, endsAtMs, count }: { token: string; endsAtMs: number; count: number }) {
+  leaseFresh(entry: Entry, { token, endsAtMs }: LeaseTerms, count: number, rules: DeliveryRules) {
     const set = [
       expr`${leaseOf(token)} = #cursor + ${firstLeaseBase(endsAtMs, count)}`,
       expr`#cursor = #cursor + ${count}`,
     ];
     if (count === entry.members.length) {
       // The only holder knows when the entry next comes due, which saves a second write.
-      return this.#update(entry, { set: [...set, expr`#dueAtMs = ${endsAtMs}`] }, [expr`#cursor = ${0}`]);
+      const dueAtMs = readyAtMs({ token, endsAtMs, attempt: 1, state: 'open' }, rules);
+      return this.#update(entry, { set: [...set, expr`#dueAtMs = ${dueAtMs}`] }, [expr`#cursor = ${0}`]);
     }
     const someAreFresh = expr`#cursor < ${entry.members.length}`;
     const notARepeat = expr`attribute_not_exists(${leaseOf(token)})`;
@@ -127,20 +135,12 @@ export class EntryStore {
   }
 
   /** Replaces some messages' leases, provided that nobody has touched those leases since the entry was read. */
-  swapLeases(entry: Entry, changes: Leases): Promise<Entry | undefined> {
-    const after = [...withChanges(entry.leases, changes)];
-    const tokens = new Set(
-      [...changes].flatMap(([index, { token }]) => [token, entry.leases.get(index)?.token ?? token]),
-    );
-    const update: Required<Changes> = { set: [], remove: [], add: [] };
-    const conditions = [...tokens].map((token) => leaseUnchanged(entry, token));
-    for (const token of tokens) {
-      const own = after.filter(([, lease]) => lease.token === token);
-      if (own.length > 0) update.set.push(expr`${leaseOf(token)} = ${formatLeases(own)}`);
-      else update.remove.push(leaseOf(token));
-    }
-    if ([...changes].some(([index, lease]) => lease.endsAtMs < (entry.leases.get(index)?.endsAtMs ?? 0))) {
-      const dueAtMs = Math.min(entry.dueAtMs, nextRedeliveryMs(changes));
+  swapLeases(entry: Entry, changes: Leases, rules: DeliveryRules): Promise<Entry | undefined> {
+    const { update, conditions } = leaseSwap(entry, changes);
+    const isSooner = ([index, lease]: [number, Lease]) =>
+      readyAtMs(lease, rules) < readyAtMs(entry.leases.get(index) ?? lease, rules) && lease.state !== 'acked';
+    if ([...changes].some(isSooner)) {
+      const dueAtMs = Math.min(entry.dueAtMs, firstReadyAtMs(changes, rules));
       update.set.push(expr`#dueAtMs = ${dueAtMs}`);
       update.add.push(expr`#cuts ${1}`);
       conditions.push(expr`#dueAtMs >= ${dueAtMs}`);
@@ -150,7 +150,7 @@ export class EntryStore {
 
   /** Drops the leases that are now wholly acked. Other acks join a set, which needs no comparison. */
   recordAcks(entry: Entry, acks: Leases): Promise<Entry | undefined> {
-    const stillHeld = [...withChanges(entry.leases, acks).values()].filter((lease) => !lease.acked);
+    const stillHeld = [...withChanges(entry.leases, acks).values()].filter((lease) => lease.state !== 'acked');
     const openTokens = new Set(stillHeld.map((lease) => lease.token));
     const closedTokens = [...new Set([...acks.values()].map((lease) => lease.token))].filter((t) => !openTokens.has(t));
     const partial = new Set([...acks].filter(([, lease]) => openTokens.has(lease.token)).map(([index]) => index));
@@ -161,46 +161,52 @@ export class EntryStore {
     );
   }
 
-  /** Takes the entry out of pulls' way, unless a lease was cut short since it was read. */
-  async postpone(entry: Entry, dueAtMs: number): Promise<void> {
-    const noLeaseWasCut = expr`#cuts = ${entry.item.cuts}`;
-    await this.#table.update(keyOf(entry), { set: [expr`#dueAtMs = ${dueAtMs}`] }, noLeaseWasCut);
+  /** Records the last acks, if any are left, and keeps only what tells a repeated ack or put from a new one. */
+  bury(entry: Entry, lastAcks: Leases, nowMs: number): Promise<Entry | undefined> {
+    const { update, conditions } = leaseSwap(entry, lastAcks);
+    update.set.push(expr`#expiresAtSec = ${toTtlSeconds(nowMs + TOMBSTONE_LIFE_MS)}`);
+    update.remove.push(expr`#body`, expr`#dueShard`, expr`#dueAtMs`);
+    return this.#update(entry, update, conditions);
   }
 
-  /** Keeps an unreadable entry, but out of pulls' way for a while. */
-  async setAside(address: EntryAddress, untilMs: number): Promise<void> {
-    await this.#table.update(keyOf(address), { set: [expr`#dueAtMs = ${untilMs}`] }, ITEM_EXISTS);
+  /** The tombstone of a lane's entry stands outside the lane, where it does not lengthen the key's queries. */
+  async addTombstone({ backlogId, batch }: EntryAddress, acks: Leases, nowMs: number): Promise<void> {
+    await this.#table.put<EntryItem>(
+      {
+        ...entryKey({ backlogId, batch }),
+        cursor: batch.messageCount,
+        leases: formatLeaseMap(acks),
+        expiresAtSec: toTtlSeconds(nowMs + TOMBSTONE_LIFE_MS),
+      },
+      ITEM_IS_NEW,
+    );
+  }
+
+  /** Moves the entry back in the index, unless some message's turn was brought forward since it was read. */
+  async postpone(entry: Entry, dueAtMs: number): Promise<void> {
+    await this.#table.update(entry.item, { set: [expr`#dueAtMs = ${dueAtMs}`] }, expr`#cuts = ${entry.item.cuts ?? 0}`);
   }
 
   async delete(address: EntryAddress): Promise<void> {
-    await this.#table.delete(keyOf(address));
-  }
-
-  /** Deletes a bounded number of entries, all or those published up to a moment. Says whether none is left. */
-  async eraseSome(backlogId: string, publishedUntilMs?: number): Promise<boolean> {
-    const finished = await mapConcurrently(range(PARTITIONS), async (partition) => {
-      const conditions = [expr`#pk = ${partitionKey(backlogId, partition)}`];
-      if (publishedUntilMs !== undefined) conditions.push(expr`#sk < ${batchKeyFloor(publishedUntilMs + 1)}`);
-      const pages = this.#table.query<Key>({
-        where: allOf(...conditions),
-        attributes: expr`#pk, #sk`,
-        pageSize: ERASED_PER_PARTITION,
-      });
-      const first = await pages.next();
-      if (first.done) return true;
-      await this.#table.deleteAll(first.value);
-      return (await pages.next()).done;
-    });
-    return finished.every(Boolean);
+    await this.#table.delete(entryKey(address));
   }
 
   async #update(entry: Entry, changes: Changes, conditions: Expression[]): Promise<Entry | undefined> {
-    const item = await this.#table.update<EntryItem>(keyOf(entry), changes, allOf(ITEM_EXISTS, ...conditions));
+    const item = await this.#table.update<EntryItem>(entry.item, changes, allOf(ITEM_EXISTS, ...conditions));
     return item && decode(entry, item);
   }
 }
 
-function leaseUnchanged(entry: Entry, token: string): Expression {
-  const stored = entry.item.leases[token];
-  return stored === undefined ? expr`attribute_not_exists(${leaseOf(token)})` : expr`${leaseOf(token)} = ${stored}`;
+function leaseSwap(entry: Entry, changes: Leases) {
+  const after = [...withChanges(entry.leases, changes)];
+  const tokens = new Set(
+    [...changes].flatMap(([index, { token }]) => [token, entry.leases.get(index)?.token ?? token]),
+  );
+  const update: Required<Changes> = { set: [], remove: [], add: [] };
+  for (const token of tokens) {
+    const own = after.filter(([, lease]) => lease.token === token);
+    if (own.length > 0) update.set.push(expr`${leaseOf(token)} = ${formatLeases(own)}`);
+    else update.remove.push(leaseOf(token));
+  }
+  return { update, conditions: [...tokens].map((token) => leaseUnchanged(entry, token)) };
 }

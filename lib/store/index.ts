@@ -3,12 +3,13 @@ import { SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/p
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import type { AwsClients } from './aws.js';
-import { BacklogStore } from './backlogs.js';
+import { BacklogItems } from './backlog-items.js';
+import { BacklogStore, type Visit } from './backlogs.js';
 import { BodyStore } from './bodies.js';
 import { Counters } from './counters.js';
 import type { StorageNames } from './deployment-names.js';
-import type { DueRow } from './due-index.js';
 import { EntryStore } from './entries.js';
+import { LaneStore } from './lanes.js';
 import { WakeUpQueue } from './queue.js';
 import { Reclaimer } from './reclaimer.js';
 import { ResourceStore } from './resources.js';
@@ -24,8 +25,10 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     backlogs: new BacklogStore(table),
     bodies: new BodyStore(table),
     entries: new EntryStore(table),
+    lanes: new LaneStore(table),
+    backlogItems: new BacklogItems(table),
     counters: new Counters(table),
     reclaimer: new Reclaimer(table),
-    maintenanceQueue: new WakeUpQueue<DueRow>(clients.sqs, names.maintenanceQueueUrl, clock),
+    maintenanceQueue: new WakeUpQueue<Visit>(clients.sqs, names.maintenanceQueueUrl, clock),
   };
 }

@@ -1,6 +1,6 @@
 // How leases are spelled in an item. An item of over 1 KB costs twice as much to write, so they are short.
 import { groupBy, range } from '../model/collections.js';
-import type { Lease, Leases } from '../model/leases.js';
+import type { Lease, LeaseState, Leases } from '../model/leases.js';
 
 /** Spells sorted indexes as `0-4,7`. */
 export function formatIndexes(indexes: readonly number[]): string {
@@ -18,9 +18,12 @@ export function parseIndexes(text: string): number[] {
   });
 }
 
-/** Spells one token's leases as groups of `end:attempt:indexes`, with `!` after the attempt once acked. */
+const STATE_MARKS: Record<LeaseState, string> = { open: '', acked: '!', early: '+', kept: '?' };
+const STATES = new Map(Object.entries(STATE_MARKS).map(([state, mark]) => [mark, state as LeaseState]));
+
+/** Spells one token's leases as groups of `end:attempt:indexes`, with a mark for the state after the attempt. */
 export function formatLeases(leases: Iterable<[number, Lease]>): string {
-  const groups = groupBy(leases, ([, l]) => `${l.endsAtMs.toString(36)}:${l.attempt}${l.acked ? '!' : ''}`);
+  const groups = groupBy(leases, ([, l]) => `${l.endsAtMs.toString(36)}:${l.attempt}${STATE_MARKS[l.state]}`);
   return [...groups]
     .map(([terms, group]) => `${terms}:${formatIndexes(group.map(([index]) => index).sort((a, b) => a - b))}`)
     .join(';');
@@ -29,12 +32,25 @@ export function formatLeases(leases: Iterable<[number, Lease]>): string {
 export function parseLeases(token: string, text: string): Leases {
   return new Map(
     text.split(';').flatMap((group) => {
-      const [, end = '', attempt, acked, indexes = ''] = /^([0-9a-z]+):(\d+)(!?):(.*)$/.exec(group) ?? [];
-      const lease = { token, endsAtMs: Number.parseInt(end, 36), attempt: Number(attempt), acked: acked === '!' };
+      const [, end = '', attempt, mark = '', indexes = ''] = /^([0-9a-z]{1,10}):(\d+)([!+?]?):(.*)$/.exec(group) ?? [];
+      const lease = {
+        token,
+        endsAtMs: Number.parseInt(end, 36),
+        attempt: Number(attempt),
+        state: STATES.get(mark) ?? 'open',
+      };
       return parseIndexes(indexes).map((index) => [index, lease] as const);
     }),
   );
 }
+
+export function formatLeaseMap(leases: Leases): Record<string, string> {
+  const byToken = groupBy(leases, ([, lease]) => lease.token);
+  return Object.fromEntries([...byToken].map(([token, own]) => [token, formatLeases(own)]));
+}
+
+export const parseLeaseMap = (byToken: Record<string, string>): Leases =>
+  new Map(Object.entries(byToken).flatMap(([token, text]) => [...parseLeases(token, text)]));
 
 const FIELD = 1000n;
 
@@ -48,6 +64,6 @@ export const firstLeaseBase = (endsAtMs: number, count: number): bigint =>
 export function parseFirstLease(token: string, packed: bigint, members: readonly number[]): Leases {
   const start = Number(packed % FIELD);
   const count = Number((packed / FIELD) % FIELD);
-  const lease = { token, endsAtMs: Number(packed / FIELD / FIELD), attempt: 1, acked: false };
+  const lease: Lease = { token, endsAtMs: Number(packed / FIELD / FIELD), attempt: 1, state: 'open' };
   return new Map(members.slice(start, start + count).map((index) => [index, lease]));
 }

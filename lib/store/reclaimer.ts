@@ -1,5 +1,5 @@
-import { parseBatchKey } from '../model/batch.js';
 import { mapConcurrently } from '../model/concurrency.js';
+import { parseEntryKey } from './backlog-items.js';
 import { bodyPartition } from './bodies.js';
 import { expr } from './expression.js';
 import type { Key, Table } from './table.js';
@@ -21,11 +21,13 @@ export class Reclaimer {
     const nowSec = Math.floor(nowMs / 1000);
     const bodyParts: Key[] = [];
     const referenced = new Set<string>();
-    for await (const page of this.#table.scan<Key & { expiresAtSec?: number }>(expr`#pk, #sk, #expiresAtSec`)) {
+    for await (const page of this.#table.scan<Key & { expiresAtSec?: number; body?: unknown }>(
+      expr`#pk, #sk, #expiresAtSec, #body`,
+    )) {
       if (signal?.aborted) return;
       for (const item of page) {
-        const batch = item.pk.startsWith(KEY_PREFIX.entry) && parseBatchKey(item.sk);
-        if (batch) referenced.add(bodyPartition(batch));
+        const batch = item.pk.startsWith(KEY_PREFIX.entry) && parseEntryKey(item.sk)?.batch;
+        if (batch && item.body) referenced.add(bodyPartition(batch));
         else if (item.pk.startsWith(KEY_PREFIX.body)) bodyParts.push(item);
       }
       const expired = page.filter((item) => item.expiresAtSec !== undefined && item.expiresAtSec <= nowSec);

@@ -28,6 +28,14 @@ export interface Query {
   index?: string;
   attributes?: Expression;
   pageSize?: number;
+  /** For an index, this holds its keys too. */
+  after?: Key;
+}
+
+interface Page<Item> {
+  items: Item[];
+  /** Absent only on the last page. */
+  lastKey: Key | undefined;
 }
 
 const MAX_BATCH_WRITES = 25;
@@ -106,16 +114,22 @@ export class Table {
     });
   }
 
-  /** Yields the pages that hold items. Each is read only when it is asked for. */
-  query<Item>({ where, index, attributes, pageSize }: Query): AsyncGenerator<Item[]> {
-    const input = {
+  /** A page can be empty and still not be the last. */
+  async queryPage<Item>({ where, index, attributes, pageSize, after }: Query): Promise<Page<Item>> {
+    const command = new QueryCommand({
       TableName: this.#name,
       IndexName: index,
       ConsistentRead: index === undefined,
       Limit: pageSize,
+      ExclusiveStartKey: after && marshall(after),
       ...renderExpressions({ KeyConditionExpression: where, ProjectionExpression: attributes }),
-    };
-    return pages((ExclusiveStartKey) => this.#client.send(new QueryCommand({ ...input, ExclusiveStartKey })));
+    });
+    return toPage(await this.#client.send(command).catch(rethrowAwsError));
+  }
+
+  /** Yields the pages that hold items. Each is read only when it is asked for. */
+  query<Item>(query: Query): AsyncGenerator<Item[]> {
+    return pages((after = query.after) => this.queryPage<Item>({ ...query, after }));
   }
 
   scan<Item>(attributes: Expression): AsyncGenerator<Item[]> {
@@ -124,20 +138,31 @@ export class Table {
       ConsistentRead: true,
       ...renderExpressions({ ProjectionExpression: attributes }),
     };
-    return pages((ExclusiveStartKey) => this.#client.send(new ScanCommand({ ...input, ExclusiveStartKey })));
+    return pages(async (after) => {
+      const command = new ScanCommand({ ...input, ExclusiveStartKey: after && marshall(after) });
+      return toPage<Item>(await this.#client.send(command).catch(rethrowAwsError));
+    });
   }
 }
 
 type RawItem = Record<string, AttributeValue>;
 
-async function* pages<Item>(
-  read: (startKey: RawItem | undefined) => Promise<{ Items?: RawItem[]; LastEvaluatedKey?: RawItem }>,
-): AsyncGenerator<Item[]> {
-  let startKey: RawItem | undefined;
+const toPage = <Item>({
+  Items = [],
+  LastEvaluatedKey,
+}: {
+  Items?: RawItem[];
+  LastEvaluatedKey?: RawItem;
+}): Page<Item> => ({
+  items: Items.map((item) => unmarshall(item) as Item),
+  lastKey: LastEvaluatedKey && (unmarshall(LastEvaluatedKey) as Key),
+});
+
+async function* pages<Item>(read: (after: Key | undefined) => Promise<Page<Item>>): AsyncGenerator<Item[]> {
+  let after: Key | undefined;
   do {
-    const page = await read(startKey).catch(rethrowAwsError);
-    if (page.Items?.length) yield page.Items.map((item) => unmarshall(item) as Item);
-    // A page can be empty and still not be the last.
-    startKey = page.LastEvaluatedKey;
-  } while (startKey);
+    const { items, lastKey } = await read(after);
+    if (items.length > 0) yield items;
+    after = lastKey;
+  } while (after);
 }

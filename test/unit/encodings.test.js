@@ -1,7 +1,8 @@
 import fc from 'fast-check';
 import { expect, test } from 'vitest';
-import { formatAckId, parseAckIds } from '../../lib/model/ack-id.js';
+import { formatAckId, parseAckId } from '../../lib/model/ack-id.js';
 import { batchKey } from '../../lib/model/batch.js';
+import { laneOf } from '../../lib/model/lanes.js';
 import { formatLeases, parseLeases } from '../../lib/store/lease-codec.js';
 
 fc.configureGlobal({ seed: 1, numRuns: 200 });
@@ -20,7 +21,7 @@ test('leases read back as they were written', () => {
     token: fc.constant('t'),
     attempt: fc.integer({ min: 1, max: 3 }),
     endsAtMs: fc.constantFrom(0, 1_800_000_000_000),
-    acked: fc.boolean(),
+    state: fc.constantFrom('open', 'acked', 'early', 'kept'),
   });
   const leases = fc.uniqueArray(fc.tuple(fc.nat(99), lease), {
     selector: ([index]) => index,
@@ -37,12 +38,19 @@ test('batch keys sort by publish time', () => {
 test('an ack id reads back, and with any one character changed is refused', () => {
   fc.assert(
     fc.property(batch, fc.nat(99), fc.nat(), (batch, index, position) => {
-      const id = { backlogId: 'abcdefgh-_12', batch, index, token: 'AB-_cd01' };
+      const id = {
+        backlogId: 'abcdefgh-_12',
+        batch,
+        index,
+        token: 'AB-_cd01',
+        place: { lane: laneOf('k'), sequence: position },
+      };
       const text = formatAckId('s', id);
-      expect(parseAckIds('s', [text])).toEqual([{ ...id, text }]);
+      expect(parseAckId('s', text)).toEqual({ ...id, text });
       const at = position % text.length;
       const changed = text.slice(0, at) + (text[at] === '1' ? '2' : '1') + text.slice(at + 1);
-      expect(() => parseAckIds('s', [changed])).toThrow('invalid ack ID');
+      expect(text.length).toBeLessThanOrEqual(164);
+      expect(parseAckId('s', changed).message).toContain('invalid ack ID');
     }),
   );
 });

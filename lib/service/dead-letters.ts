@@ -1,0 +1,44 @@
+import { SECOND_MS } from '../model/clock.js';
+import { deadLetterCopy } from '../model/dead-letter.js';
+import type { Delivery } from '../model/delivery.js';
+import { hasStatus, notFound } from '../model/errors.js';
+import type { MessageContent } from '../model/messages.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import type { Context } from './context.js';
+import { admit, storeMessages } from './publish.js';
+import { settle } from './settling.js';
+
+/** If the forwarder dies, another takes over after this long. */
+export const FORWARDING_LEASE_MS = 30 * SECOND_MS;
+
+/**
+ * Publishes leased messages of one batch to the dead-letter topic, and only then acks them. One that the topic will
+ * not take is delivered again. If storage fails, the lease runs out and forwarding is tried afresh.
+ */
+export async function forward(context: Context, subscription: SubscriptionRecord, letters: Delivery[]): Promise<void> {
+  const { name, deadLetterPolicy } = subscription.settings;
+  const topicName = deadLetterPolicy?.deadLetterTopic ?? '';
+  const topic = await context.store.topics.get(topicName);
+  const copies = new Map<Delivery, MessageContent>();
+  for (const letter of letters) {
+    try {
+      if (!topic) throw notFound(topicName);
+      for (const copy of await admit(context, topic, [deadLetterCopy(name, letter)])) copies.set(letter, copy);
+    } catch (error) {
+      if (!hasStatus(error, 'NOT_FOUND', 'INVALID_ARGUMENT')) throw error;
+      context.log.warn('The dead-letter topic refused a message, which stays in its subscription.', {
+        subscription: name,
+        messageId: String(letter.batch.firstMessageId + letter.index),
+        status: error.status,
+      });
+    }
+  }
+  if (topic && copies.size > 0) await storeMessages(context, topic, [...copies.values()]);
+  await settle(context, subscription, [...copies.keys()], { kind: 'ack' });
+  await settle(
+    context,
+    subscription,
+    letters.filter((letter) => !copies.has(letter)),
+    { kind: 'keep' },
+  );
+}

@@ -1,0 +1,119 @@
+import { mapConcurrently } from '../model/concurrency.js';
+import type { Delivery } from '../model/delivery.js';
+import { newLeaseToken } from '../model/ids.js';
+import {
+  findOpen,
+  headIsSpent,
+  isComplete,
+  laneReadyAtMs,
+  type OpenBatch,
+  pendingMembers,
+  startDelivery,
+} from '../model/lanes.js';
+import type { Lane, LaneEntry } from '../store/lanes.js';
+import { FORWARDING_LEASE_MS, forward } from './dead-letters.js';
+import { ROUNDS_PER_CANDIDATE, type Search } from './search.js';
+import { finishInLane, settle } from './settling.js';
+
+/** Keeps a lane at a few KB when its messages were published one by one. */
+const ENTRIES_PER_DELIVERY = 32;
+
+interface Choice {
+  queued: LaneEntry;
+  indexes: number[];
+}
+
+/** Reads what the key has waiting, removing on the way the entries that are acked or out of retention. */
+async function readQueue({ context, rules, cutoffMs, budget, onePerKey }: Search, lane: Lane) {
+  const wanted = onePerKey ? 1 : Math.max(1, Math.min(budget.messagesLeft, ENTRIES_PER_DELIVERY));
+  const { entries, isAll } = await context.store.lanes.firstEntries(lane, wanted + 1);
+  const expired = entries.filter(({ batch }) => batch.publishTimeMs <= cutoffMs);
+  const complete = lane.open.filter((open) => isComplete(open) && entries.some((e) => findOpen([open], e.place)));
+  await mapConcurrently(expired, (entry) => context.store.entries.delete({ ...entry, backlogId: lane.backlogId }));
+  await finishInLane(context, lane.backlogId, complete, rules);
+  const queue = entries.filter((entry) => !expired.includes(entry) && !findOpen(complete, entry.place));
+  // An open batch that should have been on this page, and is not queued, is gone for good.
+  const lastSequence = isAll ? Number.POSITIVE_INFINITY : (entries.at(-1)?.place.sequence ?? 0);
+  const open = lane.open.filter((o) => o.place.sequence > lastSequence || queue.some((e) => findOpen([o], e.place)));
+  return { queue: queue.slice(0, wanted), open, isEmpty: isAll && queue.length === 0 };
+}
+
+/** Reserves room for the key's first messages. It stops at the first that does not fit, so that none is skipped. */
+function choose({ budget, onePerKey }: Search, open: readonly OpenBatch[], queue: readonly LaneEntry[]): Choice[] {
+  const chosen: Choice[] = [];
+  for (const queued of queue) {
+    const pending = pendingMembers(open, queued);
+    const count = budget.canCarry(queued.batch) ? budget.reserve(queued.batch, onePerKey ? 1 : pending.length) : 0;
+    if (count > 0) chosen.push({ queued, indexes: pending.slice(0, count) });
+    if (count < pending.length) break;
+  }
+  return chosen;
+}
+
+/** Returns nothing if another consumer came first. */
+async function takeLease(search: Search, lane: Lane, open: OpenBatch[], chosen: Choice[], isAttempt: boolean) {
+  const { store, clock } = search.context;
+  const { backlogId } = lane;
+  const bodies = await mapConcurrently(chosen, ({ queued }) => store.bodies.read(queued.batch, queued.body));
+  const token = newLeaseToken();
+  const endsAtMs = clock.nowMs() + (isAttempt ? search.ackDeadlineMs : FORWARDING_LEASE_MS);
+  const started = startDelivery(open, chosen, { token, endsAtMs, isAttempt });
+  if (!(await store.lanes.swap(lane, started, laneReadyAtMs(started, search.rules)))) return undefined;
+  const deliveries = chosen.flatMap(({ queued: { batch, place }, indexes }, position) =>
+    indexes.flatMap((index): Delivery[] => {
+      const content = bodies[position]?.[index];
+      const attempt = findOpen(started, place)?.leases.get(index)?.attempt ?? 1;
+      return content ? [{ backlogId, batch, place, index, token, attempt, content }] : [];
+    }),
+  );
+  if (!search.rules.exactlyOnce || !(await dropResurrected(search, chosen))) return deliveries;
+  await settle(search.context, search.subscription, deliveries, { kind: 'undo' });
+}
+
+/** A repeated put can bring back an acked entry, since its tombstone stands elsewhere. Says whether one had. */
+async function dropResurrected({ context, subscription: { backlogId } }: Search, chosen: Choice[]): Promise<boolean> {
+  const dropped = await mapConcurrently(chosen, async ({ queued: { batch, place } }) => {
+    const tombstone = await context.store.entries.get({ backlogId, batch });
+    if (tombstone) await context.store.entries.delete({ backlogId, batch, place });
+    return tombstone !== undefined;
+  });
+  return dropped.includes(true);
+}
+
+/**
+ * Leases the next messages of one ordering key if it is free, after forwarding any dead letter at its head.
+ * Says whether it met a rival there.
+ */
+export async function leaseFromLane(search: Search, laneName: string): Promise<boolean> {
+  const { context, subscription, rules, budget } = search;
+  const { store, clock } = context;
+  let metRival = false;
+  for (let round = 0; round < ROUNDS_PER_CANDIDATE; round++) {
+    const lane = await store.lanes.get({ backlogId: subscription.backlogId, lane: laneName });
+    if (!lane) break;
+    const readyAtMs = laneReadyAtMs(lane.open, rules);
+    if (readyAtMs > clock.nowMs()) {
+      if (readyAtMs > lane.dueAtMs) await store.lanes.postpone(lane, readyAtMs);
+      break;
+    }
+
+    const { queue, open, isEmpty } = await readQueue(search, lane);
+    if (isEmpty && (await store.lanes.deleteIfIdle(lane))) break;
+    const [head] = queue;
+    if (!head) continue;
+    if (headIsSpent(open, head, rules)) {
+      const letter = { queued: head, indexes: pendingMembers(open, head).slice(0, 1) };
+      const letters = await takeLease(search, lane, open, [letter], false);
+      if (letters) await forward(context, subscription, letters);
+      continue;
+    }
+    const chosen = choose(search, open, queue);
+    if (chosen.length === 0) break;
+    const deliveries = await takeLease(search, lane, open, chosen, true);
+    search.deliveries.push(...(deliveries ?? []));
+    if (deliveries) break;
+    metRival = true;
+    for (const { queued, indexes } of chosen) budget.settle(queued.batch, indexes.length, 0);
+  }
+  return metRival;
+}

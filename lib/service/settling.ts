@@ -1,0 +1,135 @@
+// Acks, extensions and nacks, applied to the entries and lanes that hold the leases.
+import type { MessageRef } from '../model/ack-id.js';
+import { batchKey } from '../model/batch.js';
+import { groupBy } from '../model/collections.js';
+import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { type DeliveryRules, deliveryRules } from '../model/delivery-rules.js';
+import { findOpen, isComplete, laneReadyAtMs, type OpenBatch, type Place, settleLane } from '../model/lanes.js';
+import { holds, isFinished, type Refusal, type Settlement, settleLeases, withChanges } from '../model/leases.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import type { Entry } from '../store/entries.js';
+import type { Base } from './context.js';
+
+type Group<Ref> = [Ref, ...Ref[]];
+type InLane<Ref> = Ref & { place: Place };
+
+const isInLane = <Ref extends MessageRef>(refs: Group<Ref>): refs is Group<InLane<Ref>> => refs[0].place !== undefined;
+
+/** Groups by the item that holds the lease. Ids from an earlier backlog of the subscription are left out. */
+function byHolder<Ref extends MessageRef>({ backlogId }: SubscriptionRecord, refs: readonly Ref[]): Group<Ref>[] {
+  const current = refs.filter((ref) => ref.backlogId === backlogId);
+  return [...groupBy(current, (ref) => ref.place?.lane ?? batchKey(ref.batch)).values()];
+}
+
+/** Returns the claims that had no effect, and why. */
+export async function settle<Ref extends MessageRef>(
+  base: Base,
+  subscription: SubscriptionRecord,
+  refs: readonly Ref[],
+  how: Settlement,
+): Promise<Map<Ref, Refusal>> {
+  const rules = deliveryRules(subscription.settings);
+  const refusals = await mapConcurrently(byHolder(subscription, refs), (group) =>
+    untilSettled<Iterable<[Ref, Refusal]>>(base.clock, () =>
+      isInLane(group) ? settleInLane(base, group, how, rules) : settleInEntry(base, group, how, rules),
+    ),
+  );
+  const stale = refs.filter((ref) => ref.backlogId !== subscription.backlogId);
+  return new Map([...stale.map((ref) => [ref, 'invalid'] as const), ...refusals.flatMap((some) => [...some])]);
+}
+
+/** Removes an entry whose messages are all acked. Acks are never undone, so this needs no condition. */
+export async function finishEntry({ store, clock }: Base, entry: Entry, rules: DeliveryRules): Promise<void> {
+  if (!entry.body) return;
+  if (rules.exactlyOnce) await store.entries.bury(entry, new Map(), clock.nowMs());
+  else await store.entries.delete(entry);
+}
+
+async function settleInEntry<Ref extends MessageRef>(
+  base: Base,
+  refs: Group<Ref>,
+  how: Settlement,
+  rules: DeliveryRules,
+) {
+  const { entries } = base.store;
+  const [address] = refs;
+  const isPlainAck = how.kind === 'ack' && !rules.exactlyOnce;
+  if (isPlainAck && new Set(refs.map((ref) => ref.index)).size === address.batch.messageCount) {
+    await entries.delete(address);
+    return [];
+  }
+  const entry = await entries.get(address);
+  const nowMs = base.clock.nowMs();
+  const { changes, refusals } = settleLeases(entry?.leases ?? new Map(), refs, how, { rules, nowMs });
+  if (!entry?.body) return refusals;
+  if (isFinished({ ...entry, leases: withChanges(entry.leases, changes) })) {
+    if (!rules.exactlyOnce) await entries.delete(entry);
+    else if (!(await entries.bury(entry, changes, nowMs))) return TRY_AGAIN;
+  } else if (changes.size > 0) {
+    const written = await (isPlainAck ? entries.recordAcks(entry, changes) : entries.swapLeases(entry, changes, rules));
+    if (!written) return TRY_AGAIN;
+    if (isFinished(written)) await finishEntry(base, written, rules);
+  }
+  return refusals;
+}
+
+/** Removes the entries of wholly acked batches. The lane remembers them until a pull has seen that they are gone. */
+export async function finishInLane(
+  base: Base,
+  backlogId: string,
+  complete: readonly OpenBatch[],
+  rules: DeliveryRules,
+) {
+  await mapConcurrently(complete, async ({ batch, place, leases }) => {
+    if (rules.exactlyOnce) await base.store.entries.addTombstone({ backlogId, batch }, leases, base.clock.nowMs());
+    await base.store.entries.delete({ backlogId, batch, place });
+  });
+}
+
+async function settleInLane<Ref extends MessageRef>(
+  base: Base,
+  refs: Group<InLane<Ref>>,
+  how: Settlement,
+  rules: DeliveryRules,
+) {
+  const { store, clock } = base;
+  const { backlogId, place } = refs[0];
+  const lane = await store.lanes.get({ backlogId, lane: place.lane });
+  const nowMs = clock.nowMs();
+  const { open, refusals } = settleLane(lane?.open ?? [], refs, how, { rules, nowMs });
+  if (lane && open) {
+    // A key that becomes free goes to the back of the line. An extension leaves the index alone.
+    const dueAtMs = Math.min(Math.max(laneReadyAtMs(open, rules), nowMs), Math.max(lane.dueAtMs, nowMs));
+    if (!(await store.lanes.swap(lane, open, dueAtMs))) return TRY_AGAIN;
+    const newlyComplete = open.filter(
+      (batch) => isComplete(batch) && !isComplete(findOpen(lane.open, batch.place) ?? batch),
+    );
+    await finishInLane(base, backlogId, newlyComplete, rules);
+  }
+  if (how.kind === 'ack' && rules.exactlyOnce) {
+    // An ack that the lane has forgotten may be the repeat of one that succeeded.
+    const forgotten = [...refusals.keys()].filter((ref) => !findOpen(lane?.open ?? [], ref.place));
+    await mapConcurrently(groupBy(forgotten, (ref) => ref.place.sequence).values(), async (group) => {
+      const tombstone = await store.entries.get({ backlogId, batch: group[0].batch });
+      for (const ref of group) if (tombstone?.leases.get(ref.index)?.token === ref.token) refusals.delete(ref);
+    });
+  }
+  return refusals;
+}
+
+/** Those of the deliveries that, by the table, have been acked or nacked or have expired. */
+export async function endedDeliveries<Ref extends MessageRef>(
+  { store, clock }: Base,
+  subscription: SubscriptionRecord,
+  refs: readonly Ref[],
+): Promise<Ref[]> {
+  const running = await mapConcurrently(byHolder(subscription, refs), async (group): Promise<Ref[]> => {
+    const { backlogId, place } = group[0];
+    const lane = place && (await store.lanes.get({ backlogId, lane: place.lane }));
+    const entry = place ? undefined : await store.entries.get(group[0]);
+    const holderOf = (ref: Ref) => (ref.place ? findOpen(lane?.open ?? [], ref.place) : entry);
+    return group.filter((ref) => holds(holderOf(ref)?.leases.get(ref.index), ref, clock.nowMs()));
+  });
+  const stillRunning = new Set(running.flat());
+  return refs.filter((ref) => !stillRunning.has(ref));
+}

@@ -1,0 +1,138 @@
+// Where a backlog's entries and lanes stand in the table, and how to go through all of them.
+import { crc32 } from 'node:zlib';
+import { type Batch, batchKey, batchKeyFloor, parseBatchKey } from '../model/batch.js';
+import { range } from '../model/collections.js';
+import { mapConcurrently } from '../model/concurrency.js';
+import type { Place } from '../model/lanes.js';
+import { type DueRow, dueRows } from './due-index.js';
+import { allOf, type Expression, expr, ITEM_EXISTS } from './expression.js';
+import type { Key, Table } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+export interface EntryAddress {
+  backlogId: string;
+  batch: Batch;
+  /** Set if the entry waits in its ordering key's lane. */
+  place?: Place;
+}
+
+/** What the due index proposes. */
+export type Candidate = { batch: Batch } | { lane: string };
+
+/** For each partition, the sort key to go on after, or null once it is finished. */
+export type BacklogCursor = (string | null)[];
+
+/** Spreads a backlog's writes, since one DynamoDB partition takes 1,000 units a second. Part of the format. */
+const PARTITIONS = 16;
+const ITEMS_PER_PARTITION_STEP = 100;
+/** Sorts after every batch key, which leaves the other entries in order of publish time. */
+const LANE_MARK = '~';
+
+const partitionKey = (backlogId: string, partition: number) => `${KEY_PREFIX.entry}${backlogId}#${partition}`;
+const partitionFor = (backlogId: string, name: string) => partitionKey(backlogId, crc32(name) % PARTITIONS);
+
+export const dueShardOf = (backlogId: string): string => `${backlogId}#0`;
+
+export const laneKey = (backlogId: string, lane: string): Key => ({
+  pk: partitionFor(backlogId, lane),
+  sk: `${LANE_MARK}${lane}`,
+});
+
+/** A lane's entries follow it, in order of sequence. */
+export function entryKey({ backlogId, batch, place }: EntryAddress): Key {
+  const key = batchKey(batch);
+  if (!place) return { pk: partitionFor(backlogId, key), sk: key };
+  const { pk, sk } = laneKey(backlogId, place.lane);
+  return { pk, sk: [sk, place.sequence.toString(36).padStart(9, '0'), key].join(LANE_MARK) };
+}
+
+export const entriesOfLane = ({ pk, sk }: Key) => expr`#pk = ${pk} AND begins_with(#sk, ${`${sk}${LANE_MARK}`})`;
+
+/** Nothing, if the key is a lane's own or is damaged. */
+export function parseEntryKey(sk: string): Omit<EntryAddress, 'backlogId'> | undefined {
+  const [plain, lane, sequence = '', key = plain] = sk.split(LANE_MARK);
+  const batch = parseBatchKey(key ?? '');
+  return batch && { batch, place: lane ? { lane, sequence: Number.parseInt(sequence, 36) } : undefined };
+}
+
+export function toCandidate({ sk }: Key): Candidate | undefined {
+  return sk.startsWith(LANE_MARK) ? { lane: sk.slice(1) } : parseEntryKey(sk);
+}
+
+export class BacklogItems {
+  readonly #table: Table;
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  /** Yields pages of what came due in the period, longest due first. */
+  async *due(
+    backlogId: string,
+    period: { fromMs: number; untilMs: number },
+    pageSize: number,
+  ): AsyncGenerator<Candidate[]> {
+    for await (const rows of dueRows(this.#table, dueShardOf(backlogId), period, pageSize)) {
+      rows.sort((a, b) => a.dueAtMs - b.dueAtMs || (a.sk < b.sk ? -1 : 1));
+      yield rows.flatMap((row) => toCandidate(row) ?? []);
+    }
+  }
+
+  /** Makes a page of what is due later due now, so that pulls judge it afresh. Returns where to go on, if anywhere. */
+  async hastenSome(backlogId: string, nowMs: number, after?: DueRow): Promise<DueRow | undefined> {
+    const period = {
+      fromMs: Math.min(nowMs + 1, after?.dueAtMs ?? Number.POSITIVE_INFINITY),
+      untilMs: Number.MAX_SAFE_INTEGER,
+    };
+    const page = await dueRows(this.#table, dueShardOf(backlogId), period, 500, after).next();
+    if (page.done) return undefined;
+    const changes = { set: [expr`#dueAtMs = ${nowMs}`], add: [expr`#cuts ${1}`] };
+    await mapConcurrently(page.value, (row) => this.#table.update(row, changes, expr`#dueAtMs > ${nowMs}`));
+    return page.value.at(-1);
+  }
+
+  /** Keeps an unreadable entry or lane, but out of pulls' way for a while. */
+  async setAside(backlogId: string, candidate: Candidate, untilMs: number): Promise<void> {
+    const key =
+      'lane' in candidate ? laneKey(backlogId, candidate.lane) : entryKey({ backlogId, batch: candidate.batch });
+    await this.#table.update(key, { set: [expr`#dueAtMs = ${untilMs}`] }, ITEM_EXISTS);
+  }
+
+  /** Deletes a bounded number of items: all, or the entries published up to a moment. Returns where to go on. */
+  async eraseSome(
+    backlogId: string,
+    publishedUntilMs?: number,
+    cursor?: BacklogCursor,
+  ): Promise<BacklogCursor | undefined> {
+    const isDoomed = ({ sk }: Key) =>
+      publishedUntilMs === undefined || (parseEntryKey(sk)?.batch.publishTimeMs ?? Number.NaN) <= publishedUntilMs;
+    const firstKept = batchKeyFloor((publishedUntilMs ?? 0) + 1);
+    return this.#step<Key>(backlogId, cursor, expr`#pk, #sk`, async (items) => {
+      await this.#table.deleteAll(items.filter(isDoomed));
+      // Once past the moment, only the lanes, which are not in order of time, can hold older entries.
+      const last = items.at(-1)?.sk ?? '';
+      return publishedUntilMs !== undefined && last >= firstKept && last < LANE_MARK ? LANE_MARK : last;
+    });
+  }
+
+  /** Hands the next page of each unfinished partition to `use`, which returns the sort key to go on after. */
+  async #step<Item extends Key>(
+    backlogId: string,
+    cursor: BacklogCursor = range(PARTITIONS).map(() => ''),
+    attributes: Expression | undefined,
+    use: (items: Item[]) => Promise<string>,
+  ): Promise<BacklogCursor | undefined> {
+    const next = await mapConcurrently(cursor.entries(), async ([partition, after]) => {
+      if (after === null) return null;
+      const conditions = [expr`#pk = ${partitionKey(backlogId, partition)}`, ...(after ? [expr`#sk > ${after}`] : [])];
+      const page = await this.#table.queryPage<Item>({
+        where: allOf(...conditions),
+        attributes,
+        pageSize: ITEMS_PER_PARTITION_STEP,
+      });
+      const goOnAfter = page.items.length > 0 ? await use(page.items) : page.lastKey?.sk;
+      return page.lastKey ? (goOnAfter ?? null) : null;
+    });
+    return next.some((after) => after !== null) ? next : undefined;
+  }
+}
