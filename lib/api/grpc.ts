@@ -7,7 +7,14 @@ import {
   type ServerUnaryCall,
   type sendUnaryData,
 } from '@grpc/grpc-js';
-import { invalidArgument, type PubSubError, payloadTooLarge, quote, STATUS_CODES } from '../model/errors.js';
+import {
+  type ErrorInfo,
+  invalidArgument,
+  type PubSubError,
+  payloadTooLarge,
+  quote,
+  STATUS_CODES,
+} from '../model/errors.js';
 import { ErrorInfoSchema } from '../model/gen/google/rpc/error_details_pb.js';
 import { StatusSchema } from '../model/gen/google/rpc/status_pb.js';
 import { MAX_REQUEST_BYTES } from '../model/limits.js';
@@ -33,7 +40,24 @@ function encode(schema: DescMessage, message: MessageInitShape<DescMessage> | un
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 
-function toGrpcStatus({ status, message, info }: PubSubError) {
+/** Node's HTTP/2 drops a header of over 64 KB, which is this much before base64. */
+const NODE_CLIENT_DETAILS_BYTES = 45_000;
+
+/** Google's Node client takes an id that is left out as failed for good, so those to retry are kept first. */
+function fitForNode({ reason, metadata }: ErrorInfo): ErrorInfo {
+  const isTransient = ([, value]: [string, string]) => Number(value.startsWith('TRANSIENT_'));
+  let bytes = 0;
+  const kept = Object.entries(metadata)
+    .sort((a, b) => isTransient(b) - isTransient(a))
+    .filter(([key, value]) => {
+      bytes += Buffer.byteLength(key + value) + 8;
+      return bytes <= NODE_CLIENT_DETAILS_BYTES;
+    });
+  return { reason, metadata: Object.fromEntries(kept) };
+}
+
+function toGrpcStatus({ status, message, info: fullInfo }: PubSubError, headers: Metadata) {
+  const info = fullInfo && String(headers.get('user-agent')).includes('grpc-node-js') ? fitForNode(fullInfo) : fullInfo;
   const code = STATUS_CODES[status].grpc;
   const metadata = new Metadata();
   if (info) {
@@ -52,7 +76,7 @@ function unaryHandler(context: Context, runCall: RunCall, { rpc, handle }: Unary
         const output = await handle(context, decode(rpc.input, call.request), { signal: controller.signal });
         reply(null, encode(rpc.output, output ?? undefined));
       } catch (error) {
-        reply(toGrpcStatus(toCallerError(error, context.log)));
+        reply(toGrpcStatus(toCallerError(error, context.log), call.metadata));
       }
     });
 }
@@ -97,7 +121,7 @@ function streamHandler(context: Context, runCall: RunCall, method: StreamMethod)
         if (controller.signal.aborted) throw serverStopping();
         call.end();
       } catch (error) {
-        const status = toGrpcStatus(toCallerError(error, context.log));
+        const status = toGrpcStatus(toCallerError(error, context.log), call.metadata);
         if (!call.cancelled) call.emit('error', status);
       }
     });

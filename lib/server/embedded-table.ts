@@ -29,11 +29,42 @@ interface DynaliteStore {
     values(options: unknown): { close(): Promise<void> };
   };
   getTable(name: string, callback: Callback): void;
+  getIndexDb(type: string, table?: string, index?: string): Pick<DynaliteStore['db'], 'put' | 'del'>;
   getItemDb(name: string): { lock: Lock };
 }
 
 const require = createRequire(import.meta.url);
 const validations = require('dynalite/validations');
+
+type Item = Record<string, unknown>;
+type IndexKeySchema = { AttributeName?: string }[] | undefined;
+
+// dynalite ends an index row's key with 24 bits of a hash of the item's, so of two entries that are due in the same
+// millisecond one can overwrite the other's row, and never be pulled. These two use the item's whole key instead.
+const db = require('dynalite/db');
+
+db.createIndexKey = (item: Item, table: CreateTableInput, schema: IndexKeySchema): string =>
+  db.createKey(item, table, schema) + db.createKey(item, table);
+
+db.updateIndexes = (
+  store: DynaliteStore,
+  table: CreateTableInput,
+  before: Item | null,
+  after: Item | null,
+  done: Callback,
+) => {
+  for (const { IndexName, KeySchema = [] } of table.GlobalSecondaryIndexes ?? []) {
+    const rows = store.getIndexDb('Global', table.TableName, IndexName);
+    const names = [...(table.KeySchema ?? []), ...KeySchema].map((key) => String(key.AttributeName));
+    const keyOf = (item: Item | null) =>
+      names.every((name) => item?.[name]) ? db.createIndexKey(item, table, KeySchema) : undefined;
+    const [from, to] = [keyOf(before), keyOf(after)];
+    if (from === to) continue;
+    if (from) rows.del(from, () => {});
+    if (to) rows.put(to, Object.fromEntries(names.map((name) => [name, after?.[name]])), () => {});
+  }
+  done();
+};
 
 const keySchema = (keys: { partitionKey: string; sortKey: string }) => [
   { AttributeName: keys.partitionKey, KeyType: 'HASH' as const },
@@ -86,9 +117,9 @@ function commitAtomically(store: DynaliteStore, tableName: string): void {
 }
 
 /** dynalite ends a query by calling its iterator's `return`, which LevelDB's lacks, and so leaks one for each. */
-function closeIterators({ db }: DynaliteStore): void {
-  const values = db.values.bind(db);
-  db.values = (options) => {
+function closeIterators(store: DynaliteStore): void {
+  const values = store.db.values.bind(store.db);
+  store.db.values = (options) => {
     const iterator = values(options);
     return Object.assign(iterator, { return: () => iterator.close() });
   };
@@ -99,7 +130,7 @@ export async function openEmbeddedTable(
   path: string | undefined,
   definition: CreateTableInput = EMBEDDED_TABLE,
 ): Promise<EmbeddedTable> {
-  const store: DynaliteStore = require('dynalite/db').create({ path });
+  const store: DynaliteStore = db.create({ path });
   try {
     await store.db.open();
   } catch (error) {

@@ -1,8 +1,8 @@
 import { DynamoDBClient } from '@aws-sdk/client-dynamodb';
 import { SQSClient } from '@aws-sdk/client-sqs';
-import { buildApp } from 'fauxqs';
 import type { AwsClients } from '../store/aws.js';
 import type { StorageNames } from '../store/deployment-names.js';
+import { openEmbeddedQueues } from './embedded-queues.js';
 import { EMBEDDED_TABLE, type EmbeddedTable, type EngineReply } from './embedded-table.js';
 
 /** One call of AWS's JSON protocol. */
@@ -10,6 +10,8 @@ export interface AwsCall {
   service: 'dynamodb' | 'sqs';
   action: string;
   input: unknown;
+  /** Ends a long poll. */
+  signal?: AbortSignal;
 }
 
 export type AwsEndpoint = (call: AwsCall) => Promise<EngineReply>;
@@ -22,17 +24,9 @@ export interface Engines {
 
 /** Puts an embedded SQS beside the table. It holds only wake-ups, so it need not outlive the process. */
 export async function startEngines(table: EmbeddedTable): Promise<Engines> {
-  const sqs = buildApp({ logger: false });
-  const endpoint: AwsEndpoint = async ({ service, action, input }) => {
-    if (service === 'dynamodb') return table.call(action, input);
-    const reply = await sqs.inject({
-      method: 'POST',
-      url: '/',
-      headers: { 'content-type': 'application/x-amz-json-1.0', 'x-amz-target': `AmazonSQS.${action}` },
-      payload: JSON.stringify(input),
-    });
-    return { statusCode: reply.statusCode, body: reply.json() };
-  };
+  const sqs = openEmbeddedQueues();
+  const endpoint: AwsEndpoint = ({ service, action, input, signal }) =>
+    service === 'dynamodb' ? table.call(action, input) : sqs.call(action, input, signal);
   const createQueue = async (QueueName: string) => {
     const { body } = await endpoint({ service: 'sqs', action: 'CreateQueue', input: { QueueName } });
     return (body as { QueueUrl: string }).QueueUrl;
@@ -61,10 +55,18 @@ export function connectTo(endpoint: AwsEndpoint, options: { maxAttempts?: number
     cacheMiddleware: true,
     signer: { sign: async <Request>(request: Request) => request },
     requestHandler: {
-      async handle(request: { headers: Record<string, string>; body: string | Uint8Array }) {
+      async handle(
+        request: { headers: Record<string, string>; body: string | Uint8Array },
+        options?: { abortSignal?: AbortSignal },
+      ) {
         const action = request.headers['x-amz-target']?.split('.')[1] ?? '';
         const text = typeof request.body === 'string' ? request.body : new TextDecoder().decode(request.body);
-        const { statusCode, body } = await endpoint({ service, action, input: JSON.parse(text) });
+        const { statusCode, body } = await endpoint({
+          service,
+          action,
+          input: JSON.parse(text),
+          signal: options?.abortSignal,
+        });
         return { response: { statusCode, headers: {}, body: Buffer.from(JSON.stringify(body)) } };
       },
     },

@@ -26,10 +26,8 @@ async function consume<WakeUp>(
   handle: (context: Context, wakeUp: WakeUp) => Promise<void>,
 ): Promise<void> {
   const running = new Set<Promise<void>>();
-  // The embedded queue's long poll cannot be aborted, only answered.
-  signal.addEventListener('abort', () => void queue.send([{} as WakeUp]).catch(() => {}));
   await repeat(context, signal, 0, async () => {
-    for (const wakeUp of await queue.receive(QUEUE_WAIT_SECONDS)) {
+    for (const wakeUp of await queue.receive(QUEUE_WAIT_SECONDS, signal)) {
       if (signal.aborted) return;
       const work: Promise<void> = handle(context, JSON.parse(wakeUp.body))
         .then(wakeUp.finish)

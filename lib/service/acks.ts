@@ -35,7 +35,8 @@ export async function nack<Ref extends MessageRef>(context: Context, subscriptio
 
 /** Undoes the leases of messages that never left this instance. */
 export async function giveBack(context: Context, subscription: SubscriptionRecord, refs: readonly MessageRef[]) {
-  await settle(context, subscription, refs, { kind: 'undo' });
+  if (refs.length === 0) return;
+  await bestEffort(context, 'give back unsent messages', settle(context, subscription, refs, { kind: 'undo' }));
   context.waitingRoom.wake(subscription.settings.name);
 }
 

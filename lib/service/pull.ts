@@ -4,6 +4,7 @@ import { toReceivedMessage } from '../model/delivery.js';
 import { failedPrecondition, invalidArgument } from '../model/errors.js';
 import type { PullRequest, ReceivedMessage } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { MAX_PULL_BYTES, MAX_PULL_MESSAGES } from '../model/limits.js';
+import { giveBack } from './acks.js';
 import type { Call, Context } from './context.js';
 import { openSubscription } from './lookups.js';
 
@@ -29,6 +30,10 @@ export async function pull(context: Context, request: PullRequest, call: Call) {
     // As on Google: acks must then come in order, which is certain only with one message out.
     const onePerKey = subscription.settings.enableExactlyOnceDelivery;
     const deliveries = await context.leasing.lease(context, { subscription, budget, ackDeadlineMs, onePerKey });
+    if (call.signal?.aborted) {
+      await giveBack(context, subscription, deliveries);
+      return [];
+    }
     return deliveries.map((delivery) => toReceivedMessage(subscription, delivery));
   };
   const receivedMessages = await (request.returnImmediately

@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { Budget } from '../model/budget.js';
 import { linkedController, SECOND_MS } from '../model/clock.js';
@@ -8,7 +9,7 @@ import { MAX_PULL_MESSAGES } from '../model/limits.js';
 import { checkFirstStreamRequest, checkLaterStreamRequest, deadlineChanges } from '../model/stream-requests.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import { ackMessages, giveBack, type Refusals, setDeadlines } from './acks.js';
-import { bestEffort, type Call, type Context } from './context.js';
+import type { Call, Context } from './context.js';
 import { FlowWindow } from './flow-control.js';
 import { openSubscription } from './lookups.js';
 import { endedDeliveries } from './settling.js';
@@ -19,7 +20,7 @@ type Response = MessageInitShape<typeof StreamingPullResponseSchema>;
 export interface Stream<Request, Reply> {
   /** Resolves to nothing once the client has finished sending. */
   receive(signal: AbortSignal): Promise<Request | undefined>;
-  /** Resolves once the transport has taken the reply, so a client that stops reading stops the sender. */
+  /** Resolves once the transport has taken the reply, which it stops doing when an idle reader's buffers are full. */
   send(reply: Reply, signal: AbortSignal): Promise<void>;
 }
 
@@ -27,6 +28,7 @@ export interface Stream<Request, Reply> {
 const RESPONSE_BYTES = 4_000_000;
 /** A full stream asks the table what was settled elsewhere, or has expired: this many batches, this often. */
 const RECHECK = { batches: 16, firstPauseMs: 100, longestPauseMs: 2 * SECOND_MS };
+const MOST_UNSENT_ANSWERS = 200;
 
 class Session {
   readonly #context: Context;
@@ -35,6 +37,7 @@ class Session {
   readonly #window: FlowWindow;
   #subscription: SubscriptionRecord;
   #ackDeadlineSeconds: number;
+  #unsentAnswers = 0;
 
   constructor(
     context: Context,
@@ -65,7 +68,7 @@ class Session {
       this.#ackDeadlineSeconds = request.streamAckDeadlineSeconds || this.#ackDeadlineSeconds;
       await this.#refresh();
       // A request with nothing to settle is a keepalive, and newer clients drop a stream that does not answer one.
-      if (!(await this.settle(request))) await this.#send({});
+      if (!(await this.settle(request))) await this.#answer({});
     }
   }
 
@@ -101,7 +104,7 @@ class Session {
       }),
       (error) => (hasStatus(error, 'UNAVAILABLE') ? { temporaryFailedAckIds: ackIds } : Promise.reject(error)),
     );
-    await this.#send({ [field]: confirmation });
+    await this.#answer({ [field]: confirmation });
   }
 
   async deliver(): Promise<void> {
@@ -121,9 +124,7 @@ class Session {
 
   #sendMessages(deliveries: Delivery[]): Promise<void> {
     const context = this.#context;
-    if (this.#signal.aborted) {
-      return bestEffort(context, 'give back unsent messages', giveBack(context, this.#subscription, deliveries));
-    }
+    if (this.#signal.aborted) return giveBack(context, this.#subscription, deliveries);
     context.flowControl.sent(this.#window, deliveries);
     return this.#send({ receivedMessages: deliveries.map((one) => toReceivedMessage(this.#subscription, one)) });
   }
@@ -179,6 +180,12 @@ class Session {
     return latest;
   }
 
+  /** Does not wait for a client that has stopped reading, whose acks must still be heard, until many answers are. */
+  async #answer(response: Response): Promise<void> {
+    const sent = this.#send(response).finally(() => this.#unsentAnswers--);
+    if (++this.#unsentAnswers > MOST_UNSENT_ANSWERS) await sent;
+  }
+
   // Clients reset these two flags from every response.
   #send(response: Response): Promise<void> {
     const { enableExactlyOnceDelivery, enableMessageOrdering } = this.#subscription.settings;
@@ -193,6 +200,8 @@ class Session {
 /** Runs until the client finishes, the call's signal aborts, or either direction fails. Leases outlast the stream. */
 export async function streamingPull(context: Context, stream: Stream<StreamingPullRequest, Response>, call: Call) {
   const ending = linkedController(call.signal);
+  // Each unsent answer listens to it.
+  setMaxListeners(MOST_UNSENT_ANSWERS + 10, ending.signal);
   try {
     const first = await stream.receive(ending.signal);
     if (!first) return;

@@ -9,7 +9,9 @@ class Line {
   consumers = 0;
   wakeCount = 0;
   readonly #clock: Clock;
-  readonly #sleepers = new Set<() => void>();
+  /** The function that wakes each, by ticket. The lowest ticket has waited longest for a message. */
+  readonly #sleepers = new Map<number, () => void>();
+  #lastTicket = 0;
   #pollMs = FIRST_POLL_MS;
   #timer: AbortController | undefined;
 
@@ -30,21 +32,24 @@ class Line {
 
   wakeFirst(): void {
     this.#stopTimer();
-    const [first] = this.#sleepers;
-    first?.();
+    this.#sleepers.get([...this.#sleepers.keys()].reduce((a, b) => Math.min(a, b), Number.POSITIVE_INFINITY))?.();
     this.#startTimer();
   }
 
-  sleep(signal: AbortSignal): Promise<void> {
+  takeTicket(): number {
+    return ++this.#lastTicket;
+  }
+
+  sleep(ticket: number, signal: AbortSignal): Promise<void> {
     return new Promise((resolve) => {
       if (signal.aborted) return resolve();
       const rise = () => {
-        this.#sleepers.delete(rise);
+        this.#sleepers.delete(ticket);
         signal.removeEventListener('abort', rise);
         if (!this.hasSleepers) this.#stopTimer();
         resolve();
       };
-      this.#sleepers.add(rise);
+      this.#sleepers.set(ticket, rise);
       signal.addEventListener('abort', rise);
       this.#startTimer();
     });
@@ -86,7 +91,7 @@ export class WaitingRoom {
 
   /**
    * Yields what `look` finds, until the signal aborts. A look that has begun is always awaited, and its find yielded.
-   * It is told how many consumers are here. After each find, the consumer goes to the back of the line.
+   * It is told how many consumers are here. Only a find sends the consumer to the back of the line.
    */
   async *turns<Item>(
     subscription: string,
@@ -96,6 +101,7 @@ export class WaitingRoom {
     const line = this.#lines.get(subscription) ?? new Line(this.#clock);
     this.#lines.set(subscription, line);
     line.consumers += 1;
+    let ticket = line.takeTicket();
     try {
       while (!signal.aborted) {
         const wakesBefore = line.wakeCount;
@@ -106,8 +112,9 @@ export class WaitingRoom {
         if (found.length > 0) {
           line.wake();
           yield found;
-          if (line.hasSleepers) await line.sleep(signal);
-        } else if (line.wakeCount === wakesBefore) await line.sleep(signal);
+          ticket = line.takeTicket();
+          if (line.hasSleepers) await line.sleep(ticket, signal);
+        } else if (line.wakeCount === wakesBefore) await line.sleep(ticket, signal);
       }
     } finally {
       line.consumers -= 1;

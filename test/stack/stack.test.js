@@ -3,7 +3,7 @@ import { gzipSync } from 'node:zlib';
 import { DeleteItemCommand, DynamoDBClient, PutItemCommand } from '@aws-sdk/client-dynamodb';
 import { describe, expect, test } from 'vitest';
 import { DAY, MINUTE, SECOND } from '../support/clock.js';
-import { texts } from '../support/google.js';
+import { backoff, texts } from '../support/google.js';
 import { send } from '../support/http.js';
 import { deployForEachTest } from './fixture.js';
 import { statementsOf } from './iam.js';
@@ -62,6 +62,20 @@ describe("through the bundled handlers, with Google's client", () => {
       await deployment.runSchedules();
     }
     expect((await deployment.items('')).map(({ pk }) => pk.S)).toEqual(['counter#message-ids']);
+  });
+
+  test('filters, ordering, exactly-once, retry policies and dead letters work under the roles', async () => {
+    const controls = { filter: 'attributes:wanted', enableMessageOrdering: true, enableExactlyOnceDelivery: true };
+    await pombo.createPair({ ...controls, ...backoff(600, 600), ...(await pombo.createMorgue()) });
+    const message = (data, attributes) => ({ data, attributes, orderingKey: 'k' });
+    const wanted = { wanted: randomBytes(750).toString('base64') };
+    await pombo.publish('orders', [message('poison', wanted), message('unwanted'), message('good', wanted)]);
+    await pombo.nack('billing', await pombo.pull('billing'));
+    await pombo.updateSubscription('billing', {}, ['retry_policy']);
+    await deployment.runQueues();
+    for (let attempt = 2; attempt <= 5; attempt++) await pombo.nack('billing', await pombo.pull('billing'));
+    expect(texts(await pombo.drain('billing'))).toEqual(['good']);
+    expect(texts(await pombo.drain('morgue'))).toEqual(['poison']);
   });
 
   test('ids with escapes are decoded by the gateway alone', async () => {

@@ -55,7 +55,7 @@ test("the client's extensions hold a message past its deadline", async () => {
   const writes = new EventEmitter();
   const through = (endpoint) => async (call) => {
     const reply = await endpoint(call);
-    writes.emit(call.action);
+    if (reply.statusCode === 200 && call.input.UpdateExpression?.includes('#leases')) writes.emit('lease');
     return reply;
   };
   const pombo = await startPombo({ through });
@@ -67,11 +67,9 @@ test("the client's extensions hold a message past its deadline", async () => {
   const subscription = pubsub.subscription('billing');
   const listener = subscribe(subscription, () => {});
   await listener.count(1);
-  await once(writes, 'UpdateItem');
   for (const _ of numbered(4)) {
     pombo.clock.advance(4 * SECOND);
-    await once(writes, 'UpdateItem');
-    await once(writes, 'UpdateItem');
+    await once(writes, 'lease');
   }
   expect(await pombo.pullNow('billing')).toEqual([]);
   listener.messages[0].ack();

@@ -1,4 +1,5 @@
 import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
 import { describe, expect, test } from 'vitest';
 import { SECOND, TestClock } from '../support/clock.js';
 import { callOn, gate } from '../support/faults.js';
@@ -218,4 +219,36 @@ test('500 dropped streams leave no timer, no waiter and no tracked message', asy
   await pombo.listener.close();
   process.off('warning', onWarning);
   expect([pombo.context.flowControl.trackedCount, pombo.context.waitingRoom.isEmpty, warnings]).toEqual([0, true, []]);
+});
+
+test('streams take turns at a trickle, however many empty polls come between', async () => {
+  const pombo = await start();
+  const streams = await openStreams(pombo, 2);
+  for (const [round, text] of numbered(6).entries()) {
+    await pombo.clock.whenSleeping(1);
+    pombo.clock.advance(25);
+    await Promise.all(streams.map((stream) => stream.ping()));
+    await pombo.publish('orders', [text]);
+    const hasArrived = () => streams.flatMap((stream) => stream.waiting).length > round;
+    await Promise.any(streams.map((stream) => stream.until(hasArrived)));
+    await Promise.all(streams.map((stream) => stream.ping()));
+  }
+  expect(streams.map((stream) => stream.waiting.length)).toEqual([3, 3]);
+});
+
+test('acks on a stream are heard while its client is not reading', async () => {
+  const deletes = gate();
+  const pombo = await startPombo({ transport: 'grpc', through: deletes.through });
+  await pombo.createPair();
+  await pombo.publish('orders', ['first']);
+  const stalled = (await pombo.subscriber.subscriberStub).streamingPull().on('error', () => {});
+  stalled.write({ subscription: pombo.subscription('billing'), streamAckDeadlineSeconds: 600 });
+  const [{ receivedMessages }] = await once(stalled, 'data');
+  stalled.pause();
+  for (const _ of numbered(40)) await pombo.publish('orders', [Buffer.alloc(200_000)]);
+  const acked = deletes.holdNext(callOn('DeleteItem', 'entries#'));
+  stalled.write({});
+  stalled.write({ ackIds: ackIds(receivedMessages) });
+  await expect(acked.then((release) => release())).resolves.toBeUndefined();
+  stalled.cancel();
 });

@@ -28,7 +28,7 @@ export function crashSwitch() {
 
 /** Every write takes effect and is then sent again, as the SDK does when a reply is lost. */
 export const repeatWrites = (endpoint) => async (call) => {
-  if (isWrite(call)) await endpoint(structuredClone(call));
+  if (isWrite(call)) await endpoint({ ...call, input: structuredClone(call.input) });
   return endpoint(call);
 };
 

@@ -41,7 +41,7 @@ export class Client {
     this.publisher = new v1.PublisherClient({ ...options });
     this.subscriber = new v1.SubscriberClient({ ...options });
     this.project = `projects/${project}`;
-    this.callOptions = retry ? {} : { retry: null };
+    this.callOptions = { isBundling: false, ...(retry ? {} : { retry: null }) };
   }
 
   topic = (id) => `${this.project}/topics/${id}`;
@@ -82,6 +82,13 @@ export class Client {
   async createPair(subscriptionSettings, topicSettings) {
     await this.createTopic('orders', topicSettings);
     return this.createSubscription('billing', 'orders', subscriptionSettings);
+  }
+
+  /** Creates the topic `dead` and its subscription `morgue`, and returns the settings that send dead letters there. */
+  async createMorgue(maxDeliveryAttempts) {
+    await this.createTopic('dead');
+    await this.createSubscription('morgue', 'dead');
+    return { deadLetterPolicy: { deadLetterTopic: this.topic('dead'), maxDeliveryAttempts } };
   }
 
   async publish(id, messages) {
@@ -131,3 +138,9 @@ export class Client {
     return Promise.all([this.publisher.close(), this.subscriber.close()]);
   }
 }
+
+export const keyed = (orderingKey, texts) => texts.map((data) => ({ data, orderingKey }));
+export const attempts = (received) => received.map(({ deliveryAttempt }) => deliveryAttempt);
+export const backoff = (minimum, maximum) => ({
+  retryPolicy: { minimumBackoff: { seconds: minimum }, maximumBackoff: { seconds: maximum } },
+});
