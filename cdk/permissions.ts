@@ -14,31 +14,25 @@ export interface TableAccess {
 }
 
 const PUBLISHING: TableAccess = {
-  read: ['resource', 'backlog'],
+  read: ['resource', 'backlog', 'push'],
   write: { PutItem: ['body', 'entry'], UpdateItem: ['counter', 'entry'] },
 };
 
-const CONSUMING: TableAccess = {
-  read: ['resource', 'entry', 'body'],
+/** Forwarding a dead letter is a publish. */
+const CONSUMING = combine(PUBLISHING, {
+  read: ['entry', 'body'],
   dueIndex: true,
-  write: { PutItem: ['resource', 'entry'], UpdateItem: ['entry', 'backlog'], DeleteItem: ['entry'] },
+  write: { PutItem: ['resource'], DeleteItem: ['entry'] },
+});
+
+const CHANGING_SUBSCRIPTIONS: TableAccess = {
+  read: ['resource'],
+  dueIndex: true,
+  write: { PutItem: ['resource'], UpdateItem: ['resource', 'backlog', 'entry', 'push'] },
 };
 
-const ADMINISTERING: TableAccess = {
-  read: ['resource', 'backlog'],
-  dueIndex: true,
-  write: { PutItem: ['resource', 'backlog'], UpdateItem: ['resource', 'backlog', 'entry'], DeleteItem: ['resource'] },
-};
-
-const MAINTAINING: TableAccess = {
-  read: ['resource', 'entry'],
-  dueIndex: true,
-  write: {
-    UpdateItem: ['resource', 'backlog', 'entry'],
-    DeleteItem: ['resource', 'backlog'],
-    BatchWriteItem: ['entry'],
-  },
-};
+const PUBLISHING_KEYS: TableAccess = { read: ['publicKey'], write: {} };
+const MAKING_KEYS: TableAccess = { read: [], write: { PutItem: ['publicKey', 'privateKey'] } };
 
 function combine(...parts: TableAccess[]): TableAccess {
   const union = (kindsOf: (part: TableAccess) => ItemKind[] | undefined) => [
@@ -54,14 +48,26 @@ function combine(...parts: TableAccess[]): TableAccess {
 
 export const TABLE_ACCESS = {
   publisher: PUBLISHING,
-  // Forwarding a dead letter is a publish.
-  subscriber: combine(CONSUMING, PUBLISHING),
-  admin: ADMINISTERING,
-  maintenance: MAINTAINING,
+  subscriber: combine(CONSUMING, CHANGING_SUBSCRIPTIONS),
+  admin: combine(CHANGING_SUBSCRIPTIONS, MAKING_KEYS, {
+    read: ['backlog'],
+    write: { PutItem: ['backlog'], DeleteItem: ['resource'] },
+  }),
+  push: combine(CONSUMING, PUBLISHING_KEYS, MAKING_KEYS, { read: ['privateKey'], write: { UpdateItem: ['push'] } }),
+  discovery: PUBLISHING_KEYS,
+  maintenance: combine(CHANGING_SUBSCRIPTIONS, {
+    read: ['entry', 'push'],
+    write: { DeleteItem: ['resource', 'backlog', 'push'], BatchWriteItem: ['entry'] },
+  }),
 };
 
-/** `pombo serve --stack` does the work of all three API functions. */
-export const SERVE_ACCESS = combine(TABLE_ACCESS.publisher, TABLE_ACCESS.subscriber, TABLE_ACCESS.admin);
+/** `pombo serve --stack` does the work of the functions behind the API. */
+export const SERVE_ACCESS = combine(
+  TABLE_ACCESS.publisher,
+  TABLE_ACCESS.subscriber,
+  TABLE_ACCESS.admin,
+  TABLE_ACCESS.discovery,
+);
 
 export function grantTable(grantee: IGrantable, table: ITable, access: TableAccess): void {
   const grant = (actions: string[], kinds: ItemKind[]) =>

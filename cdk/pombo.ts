@@ -1,6 +1,8 @@
-import { Duration, RemovalPolicy, Stack } from 'aws-cdk-lib';
+import { isIP } from 'node:net';
+import { Duration, RemovalPolicy, Stack, Token } from 'aws-cdk-lib';
 import type { HttpApi } from 'aws-cdk-lib/aws-apigatewayv2';
 import type { Table } from 'aws-cdk-lib/aws-dynamodb';
+import type { IVpc } from 'aws-cdk-lib/aws-ec2';
 import { Rule, Schedule } from 'aws-cdk-lib/aws-events';
 import { LambdaFunction as LambdaTarget } from 'aws-cdk-lib/aws-events-targets';
 import { Grant, type IGrantable } from 'aws-cdk-lib/aws-iam';
@@ -9,9 +11,10 @@ import { SqsEventSource } from 'aws-cdk-lib/aws-lambda-event-sources';
 import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import type { Queue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
+import ipaddr from 'ipaddr.js';
 import { ADMIN_PREFIX } from '../lib/api/gateway-routes.js';
-import { STORAGE_VARIABLES } from '../lib/store/deployment-names.js';
-import { createApi } from './api.js';
+import { PUSH_VARIABLES, STORAGE_VARIABLES } from '../lib/store/deployment-names.js';
+import { addRoutes, createApi } from './api.js';
 import { createFunction } from './functions.js';
 import { createOutputs } from './outputs.js';
 import { grantTable, grantWakeUps, SERVE_ACCESS, TABLE_ACCESS } from './permissions.js';
@@ -28,6 +31,10 @@ export interface PomboProps {
   readonly memorySizeMb?: number;
   /** By function. @default none, since a new account has too little concurrency to reserve any */
   readonly reservedConcurrency?: Partial<Record<FunctionName, number>>;
+  /** Host names, addresses and CIDR blocks that pushes may reach although they are not public. @default none */
+  readonly pushAllowList?: readonly string[];
+  /** Runs the push function in this VPC, whose private subnets must reach DynamoDB and SQS. @default none */
+  readonly pushVpc?: IVpc;
   /** The outputs have fixed names, so only one Pombo in a stack can have them. @default true */
   readonly outputs?: boolean;
 }
@@ -35,12 +42,23 @@ export interface PomboProps {
 /** Just inside the gateway's own limit, so that a slow call is logged as the function's. */
 const API_TIMEOUT = Duration.seconds(28);
 const MAINTENANCE_TIMEOUT = Duration.minutes(1);
+/** A push can take 600 seconds. */
+const PUSH_TIMEOUT = Duration.minutes(15);
+
+function checkedAllowList(entries: readonly string[]): readonly string[] {
+  const bad = entries.find(
+    (entry) => !Token.isUnresolved(entry) && !/^[\w.-]+$/.test(entry) && !isIP(entry) && !ipaddr.isValidCIDR(entry),
+  );
+  if (bad !== undefined) throw new Error(`pushAllowList: "${bad}" is not a host name, an address or a CIDR block.`);
+  return entries;
+}
 
 /** Pub/Sub's v1 API on API Gateway, Lambda, DynamoDB and SQS. */
 export class Pombo extends Construct {
   readonly api: HttpApi;
   readonly table: Table;
   readonly maintenanceQueue: Queue;
+  readonly pushQueue: Queue;
   readonly functions: Record<FunctionName, LambdaFunction>;
 
   constructor(scope: Construct, id: string, props: PomboProps = {}) {
@@ -48,40 +66,64 @@ export class Pombo extends Construct {
     const logRetention = props.logRetention ?? RetentionDays.ONE_MONTH;
     this.table = createTable(this, props.removalPolicy ?? RemovalPolicy.RETAIN);
     this.maintenanceQueue = createWakeUpQueue(this, 'Maintenance', MAINTENANCE_TIMEOUT);
-    const storage = { tableName: this.table.tableName, maintenanceQueueUrl: this.maintenanceQueue.queueUrl };
+    this.pushQueue = createWakeUpQueue(this, 'Push', PUSH_TIMEOUT);
+    this.api = createApi(this, logRetention);
+    const storage = {
+      tableName: this.table.tableName,
+      maintenanceQueueUrl: this.maintenanceQueue.queueUrl,
+      pushQueueUrl: this.pushQueue.queueUrl,
+    };
+    const environment = Object.fromEntries(
+      Object.entries(storage).map(([key, value]) => [STORAGE_VARIABLES[key as keyof typeof storage], value]),
+    );
+    const pushEnvironment = {
+      ...environment,
+      [PUSH_VARIABLES.issuer]: this.api.apiEndpoint,
+      [PUSH_VARIABLES.allowList]: checkedAllowList(props.pushAllowList ?? []).join(','),
+    };
 
     const addFunction = (name: FunctionName, options: FunctionOptions) => {
       const lambda = createFunction(this, name, logRetention, {
         memorySize: props.memorySizeMb ?? 512,
         reservedConcurrentExecutions: props.reservedConcurrency?.[name],
-        environment: Object.fromEntries(
-          Object.entries(storage).map(([key, value]) => [STORAGE_VARIABLES[key as keyof typeof storage], value]),
-        ),
+        environment,
         ...options,
       });
       grantTable(lambda, this.table, TABLE_ACCESS[name]);
       return lambda;
     };
+    // Both workers queue their own next step, which Lambda would cut off after 16. A conditional write lets only one
+    // wake-up go on, and only while there is work.
+    const recursiveLoop = RecursiveLoop.ALLOW;
     this.functions = {
       publisher: addFunction('publisher', { timeout: API_TIMEOUT }),
       subscriber: addFunction('subscriber', { timeout: API_TIMEOUT }),
       admin: addFunction('admin', { timeout: API_TIMEOUT }),
-      // A long job queues its own next step, which Lambda would cut off after 16. Each step needs progress to go on.
-      maintenance: addFunction('maintenance', { timeout: MAINTENANCE_TIMEOUT, recursiveLoop: RecursiveLoop.ALLOW }),
+      discovery: addFunction('discovery', { timeout: API_TIMEOUT, environment: pushEnvironment }),
+      push: addFunction('push', {
+        timeout: PUSH_TIMEOUT,
+        environment: pushEnvironment,
+        vpc: props.pushVpc,
+        recursiveLoop,
+      }),
+      maintenance: addFunction('maintenance', { timeout: MAINTENANCE_TIMEOUT, recursiveLoop }),
     };
-    const { subscriber, admin, maintenance } = this.functions;
+    const { publisher, subscriber, admin, push, maintenance } = this.functions;
     for (const sender of [subscriber, admin, maintenance]) grantWakeUps(sender, this.maintenanceQueue);
+    for (const sender of [publisher, subscriber, admin, push, maintenance]) grantWakeUps(sender, this.pushQueue);
 
     maintenance.addEventSource(new SqsEventSource(this.maintenanceQueue, { reportBatchItemFailures: true }));
+    // One wake-up each, so that subscriptions never share an instance's sockets, memory or fate.
+    push.addEventSource(new SqsEventSource(this.pushQueue, { reportBatchItemFailures: true, batchSize: 1 }));
     new Rule(this, 'Sweep', { schedule: Schedule.rate(Duration.minutes(1)), targets: [new LambdaTarget(maintenance)] });
-    this.api = createApi(this, this.functions, logRetention);
+    addRoutes(this.api, this.functions);
     if (props.outputs ?? true) createOutputs(this, { apiUrl: this.api.apiEndpoint, ...storage });
   }
 
   /** Lets the grantee run `pombo serve --stack`, which reads and changes the data directly. */
   grantServe(grantee: IGrantable): Grant {
     grantTable(grantee, this.table, SERVE_ACCESS);
-    grantWakeUps(grantee, this.maintenanceQueue);
+    for (const queue of [this.maintenanceQueue, this.pushQueue]) grantWakeUps(grantee, queue);
     const resourceArns = [Stack.of(this).stackId];
     return Grant.addToPrincipal({ grantee, actions: ['cloudformation:DescribeStacks'], resourceArns });
   }

@@ -1,11 +1,15 @@
-// Generates lib/model/gen from the protos that Google ships in its npm packages.
+// Generates lib/model/gen from Pombo's own proto and those that Google ships in its npm packages.
 import { execFileSync } from 'node:child_process';
 import { cpSync, mkdtempSync, rmSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 
-const SOURCES = ['node_modules/google-gax/build/protos', 'node_modules/@google-cloud/pubsub/build/protos'];
-const ROOTS = ['google/pubsub/v1', 'google/rpc/status.proto', 'google/rpc/error_details.proto'];
+const SOURCES = [
+  'node_modules/google-gax/build/protos',
+  'node_modules/@google-cloud/pubsub/build/protos',
+  'lib/model/proto',
+];
+const ROOTS = ['pombo/v1', 'google/pubsub/v1', 'google/rpc/status.proto', 'google/rpc/error_details.proto'];
 
 const template = {
   version: 'v2',

@@ -8,3 +8,6 @@ export const GATEWAY_ROUTES = [
   { method: 'POST', path: '/v1/projects/{project}/subscriptions/{subscription}', function: 'subscriber' },
   { method: 'ANY', path: '/v1/{proxy+}', function: 'admin' },
 ] as const;
+
+/** Open to everyone. */
+export const DISCOVERY_PATHS = { configuration: '/.well-known/openid-configuration', keys: '/.well-known/jwks.json' };

@@ -2,10 +2,12 @@ import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from '@b
 import { PubSubError } from '../model/errors.js';
 import { Publisher, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { SchemaService } from '../model/gen/google/pubsub/v1/schema_pb.js';
+import { Operations } from '../model/gen/pombo/v1/pombo_pb.js';
 import { acknowledge, modifyAckDeadline } from '../service/acks.js';
 import type { Call, Context } from '../service/context.js';
 import { publish } from '../service/publish.js';
 import { pull } from '../service/pull.js';
+import { rotatePushKey } from '../service/push-keys.js';
 import { type Stream, streamingPull } from '../service/streaming-pull.js';
 import * as subscriptions from '../service/subscriptions.js';
 import * as topics from '../service/topics.js';
@@ -63,10 +65,12 @@ const IMPLEMENTED = [
   method(Subscriber.method.updateSubscription, subscriptions.updateSubscription),
   method(Subscriber.method.deleteSubscription, subscriptions.deleteSubscription),
   method(Subscriber.method.listSubscriptions, subscriptions.listSubscriptions),
+  method(Subscriber.method.modifyPushConfig, subscriptions.modifyPushConfig),
   method(Subscriber.method.pull, pull),
   streamMethod(Subscriber.method.streamingPull, streamingPull),
   method(Subscriber.method.acknowledge, acknowledge),
   method(Subscriber.method.modifyAckDeadline, modifyAckDeadline),
+  method(Operations.method.rotatePushKey, rotatePushKey),
 ];
 
 const unimplemented = (rpc: DescMethod): Method => ({
@@ -74,7 +78,7 @@ const unimplemented = (rpc: DescMethod): Method => ({
   handle: () => Promise.reject(new PubSubError('UNIMPLEMENTED', `Pombo does not support ${rpc.name}.`)),
 });
 
-/** Every RPC of Google's API, and what answers it. Both transports are built from this list. */
-export const METHODS: readonly Method[] = [Publisher, Subscriber, SchemaService]
+/** Every RPC of Google's API and of Pombo's own, and what answers it. Both transports are built from this list. */
+export const METHODS: readonly Method[] = [Publisher, Subscriber, SchemaService, Operations]
   .flatMap((service) => service.methods)
   .map((rpc) => IMPLEMENTED.find((method) => method.rpc === rpc) ?? unimplemented(rpc));

@@ -5,12 +5,12 @@ import type { Context } from '../service/context.js';
 export async function handleQueueEvent<WakeUp>(
   context: Context,
   event: SQSEvent,
-  handle: (context: Context, wakeUp: WakeUp) => Promise<void>,
+  handle: (wakeUp: WakeUp) => Promise<void>,
 ): Promise<SQSBatchResponse> {
   const failures = await Promise.all(
     event.Records.map(async ({ body, messageId }) => {
       try {
-        await handle(context, JSON.parse(body));
+        await handle(JSON.parse(body));
         return [];
       } catch (error) {
         context.log.error('A wake-up failed, and will be tried again.', { error });

@@ -17,7 +17,7 @@ export interface Route {
 function compile(method: UnaryMethod, rule: HttpRule): Route[] {
   const { case: httpMethod, value: template } = rule.pattern;
   if (!httpMethod || typeof template !== 'string') return [];
-  const [, before, nameField = '', name = '', after] = /^(.*)\{(.+)=(.+)\}(.*)$/.exec(template) ?? [];
+  const [, before = template, nameField = '', name = '', after = ''] = /^(.*)\{(.+)=(.+)\}(.*)$/.exec(template) ?? [];
   // Any id matches, so that a bad one is refused as a name and not as an unknown path.
   const pattern = new RegExp(`^${before}(${name.replace(/\*+/g, '[^/]+')})${after}$`);
   const route = { method, httpMethod: httpMethod.toUpperCase(), pattern, nameField, bodyField: rule.body };
@@ -39,8 +39,8 @@ const restoreEscapes = (name: string) =>
 
 export function matchRoute(httpMethod: string, decodedPath: string): { route: Route; name: string } {
   for (const route of ROUTES) {
-    const name = route.httpMethod === httpMethod && route.pattern.exec(decodedPath)?.[1];
-    if (name) return { route, name: restoreEscapes(name) };
+    const name = route.httpMethod === httpMethod ? route.pattern.exec(decodedPath)?.[1] : undefined;
+    if (name !== undefined) return { route, name: restoreEscapes(name) };
   }
   throw new PubSubError('NOT_FOUND', `The Pub/Sub API has no method at ${quote(httpMethod)} ${quote(decodedPath)}.`);
 }

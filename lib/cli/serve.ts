@@ -10,6 +10,7 @@ interface ServeFlags {
   inMemory?: boolean;
   allowAnonymous?: boolean;
   stack?: string;
+  issuer?: string;
   tlsCert?: string;
   tlsKey?: string;
 }
@@ -18,6 +19,11 @@ function parsePort(text: string): number {
   if (!/^\d+$/.test(text) || Number(text) > 65_535)
     throw new InvalidArgumentError('A port is a number from 0 to 65535.');
   return Number(text);
+}
+
+function parseIssuer(text: string): string {
+  if (!/^https?:\/\/./.test(text)) throw new InvalidArgumentError('An issuer is an http or https URL.');
+  return text.replace(/\/+$/, '');
 }
 
 function readTls({ tlsCert, tlsKey }: ServeFlags) {
@@ -53,6 +59,11 @@ export function addServeCommand(program: Command): void {
     .option('--data-dir <folder>', 'where to keep the data', '.pombo')
     .addOption(new Option('--in-memory', 'keep the data in memory, and lose it on exit').conflicts('dataDir'))
     .addOption(new Option('--stack <name>', "serve a deployed stack's data").conflicts(['dataDir', 'inMemory']))
+    .addOption(
+      new Option('--issuer <url>', "the issuer of push tokens (default: this server's address)")
+        .argParser(parseIssuer)
+        .conflicts('stack'),
+    )
     .option('--tls-cert <file>', 'a certificate chain in PEM form, which turns on TLS')
     .option('--tls-key <file>', 'its private key')
     .option('--allow-anonymous', 'serve callers without credentials, with --stack or off loopback')

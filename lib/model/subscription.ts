@@ -13,6 +13,7 @@ import {
   RETENTION_SECONDS,
 } from './limits.js';
 import { parseName } from './names.js';
+import { fillPushConfig } from './push-config.js';
 import type { Resource } from './resource.js';
 import { checkedDuration, checkLabels, type FieldRules, supportedSettings } from './settings.js';
 
@@ -33,6 +34,7 @@ export const ACTIVITY_RESOLUTION_MS = MINUTE_MS;
 export const SUBSCRIPTION_FIELDS: FieldRules = {
   mutable: [
     'labels',
+    'push_config',
     'ack_deadline_seconds',
     'message_retention_duration',
     'expiration_policy',
@@ -90,7 +92,7 @@ function fillDeadLetterPolicy(settings: Subscription): void {
 }
 
 /** The settings to store for a requested subscription, with Google's defaults filled in. */
-export function subscriptionSettings(requested: Subscription): Subscription {
+export function subscriptionSettings(requested: Subscription, host: { allowsHttpPush: boolean }): Subscription {
   parseName(requested.name, 'subscriptions');
   parseName(requested.topic, 'topics');
   const settings = supportedSettings(SubscriptionSchema, requested, SUBSCRIPTION_FIELDS);
@@ -101,6 +103,7 @@ export function subscriptionSettings(requested: Subscription): Subscription {
   fillLifetimes(settings);
   fillRetryPolicy(settings);
   fillDeadLetterPolicy(settings);
+  fillPushConfig(settings, host.allowsHttpPush);
   compileFilter(settings.filter);
   return settings;
 }

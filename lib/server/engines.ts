@@ -27,13 +27,19 @@ export async function startEngines(table: EmbeddedTable): Promise<Engines> {
   const sqs = openEmbeddedQueues();
   const endpoint: AwsEndpoint = ({ service, action, input, signal }) =>
     service === 'dynamodb' ? table.call(action, input) : sqs.call(action, input, signal);
+  // Longer than any push run, so that a wake-up is not handed out again while it is being handled.
+  const Attributes = { VisibilityTimeout: '900' };
   const createQueue = async (QueueName: string) => {
-    const { body } = await endpoint({ service: 'sqs', action: 'CreateQueue', input: { QueueName } });
+    const { body } = await endpoint({ service: 'sqs', action: 'CreateQueue', input: { QueueName, Attributes } });
     return (body as { QueueUrl: string }).QueueUrl;
   };
   return {
     endpoint,
-    names: { tableName: EMBEDDED_TABLE.TableName, maintenanceQueueUrl: await createQueue('maintenance') },
+    names: {
+      tableName: EMBEDDED_TABLE.TableName,
+      maintenanceQueueUrl: await createQueue('maintenance'),
+      pushQueueUrl: await createQueue('push'),
+    },
     async close() {
       await sqs.close();
       await table.close();

@@ -1,4 +1,5 @@
 import type { IncomingMessage, RequestListener } from 'node:http';
+import { handleDiscovery } from '../api/discovery.js';
 import { serverStopping, toCallerError } from '../api/errors.js';
 import { errorResponse, handleRest, jsonResponse, type RestResponse } from '../api/rest.js';
 import { decodePath } from '../api/rest-routes.js';
@@ -25,9 +26,13 @@ function readBody(request: IncomingMessage, signal: AbortSignal): Promise<Buffer
   });
 }
 
-export function httpHandler(context: Context, calls: Calls, boundToLoopback: boolean): RequestListener {
+export function httpHandler(
+  context: Context,
+  calls: Calls,
+  host: { isLoopback: boolean; issuer(): string },
+): RequestListener {
   async function respond(request: IncomingMessage, signal: AbortSignal): Promise<RestResponse> {
-    checkOrigin(request.headers, boundToLoopback);
+    checkOrigin(request.headers, host.isLoopback);
     // Node reads a request line as Latin-1, and some clients put UTF-8 there unescaped.
     const [rawPath = '', rawQuery = ''] = Buffer.from(request.url ?? '', 'latin1')
       .toString()
@@ -35,6 +40,8 @@ export function httpHandler(context: Context, calls: Calls, boundToLoopback: boo
     const body = await readBody(request, signal);
     const method = request.method ?? '';
     if (rawPath === '/healthz' && ['GET', 'HEAD'].includes(method)) return jsonResponse(200, '{"status":"SERVING"}');
+    if (rawPath.startsWith('/.well-known/') && method === 'GET')
+      return handleDiscovery(context, host.issuer(), rawPath);
     const contentEncoding = request.headers['content-encoding'];
     return handleRest(context, { method, path: decodePath(rawPath), rawQuery, contentEncoding, body }, { signal });
   }

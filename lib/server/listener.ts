@@ -12,12 +12,15 @@ import { StartupError } from './startup-error.js';
 export interface ListenOptions {
   host: string;
   port: number;
+  /** Of push tokens. By default, the server's own address. */
+  issuer?: string;
   /** In PEM form. */
   tls?: { cert: Buffer; key: Buffer };
 }
 
 export interface Listener {
   url: string;
+  issuer: string;
   port: number;
   /** Ends streams and waiting pulls, lets the writes in flight finish, and closes the port. */
   close(): Promise<void>;
@@ -69,7 +72,10 @@ async function bind(server: Server, { host, port }: ListenOptions): Promise<numb
 export async function listen(context: Context, options: ListenOptions): Promise<Listener> {
   const { host, tls } = options;
   const calls = new Calls();
-  const http = createHttpServer({ keepAliveTimeout: KEEP_ALIVE_MS }, httpHandler(context, calls, isLoopback(host)));
+  const http = createHttpServer(
+    { keepAliveTimeout: KEEP_ALIVE_MS },
+    httpHandler(context, calls, { isLoopback: isLoopback(host), issuer: () => issuer }),
+  );
   const grpc = createGrpcServer(context, calls);
   const front = createFrontServer(tls, (socket) =>
     sniffProtocol(socket, (isHttp2) => (isHttp2 ? grpc.accept(socket) : http.emit('connection', socket))),
@@ -79,9 +85,12 @@ export async function listen(context: Context, options: ListenOptions): Promise<
   const port = await bind(front, options);
   // The HTTP server never listens itself, and this starts its tracking of slow and idle connections.
   http.emit('listening');
+  const url = `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`;
+  const issuer = options.issuer ?? url;
 
   return {
-    url: `${tls ? 'https' : 'http'}://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    url,
+    issuer,
     port,
     async close() {
       const closed = new Promise((resolve) => front.close(resolve));

@@ -15,6 +15,9 @@ export interface ServeOptions extends ListenOptions {
 
 interface Backend {
   context: Context;
+  /** Set if the data decides who issues push tokens. */
+  issuer?: string;
+  start?(issuer: string): void;
   close(): Promise<void>;
 }
 
@@ -27,9 +30,15 @@ async function openEmbedded(dataDir: string | undefined): Promise<Backend> {
       import('./workers.js'),
     ]);
   const engines = await startEngines(await openEmbeddedTable(dataDir && prepareDataFolder(dataDir)));
-  const context = createService({ clients: connectTo(engines.endpoint), names: engines.names });
-  const stopWorkers = startWorkers(context);
-  return { context, close: () => stopWorkers().then(engines.close) };
+  const context = createService({ clients: connectTo(engines.endpoint), names: engines.names, allowsHttpPush: true });
+  let stopWorkers = async () => {};
+  return {
+    context,
+    start(issuer) {
+      stopWorkers = startWorkers(context, issuer);
+    },
+    close: () => stopWorkers().then(engines.close),
+  };
 }
 
 /** The stack's own functions do the background work. */
@@ -39,6 +48,7 @@ async function openStack(stackName: string): Promise<Backend> {
   const clients = awsClients();
   return {
     context: createService({ clients, names }),
+    issuer: names.apiUrl,
     async close() {
       for (const client of Object.values(clients)) client.destroy();
     },
@@ -56,9 +66,12 @@ function checkExposure({ host, stack, allowAnonymous }: ServeOptions): void {
 export async function serve(options: ServeOptions): Promise<Listener> {
   checkExposure(options);
   const backend = await (options.stack === undefined ? openEmbedded(options.dataDir) : openStack(options.stack));
-  const listener = await listen(backend.context, options).catch(async (error) => {
-    await backend.close();
-    throw error;
-  });
+  const listener = await listen(backend.context, { ...options, issuer: backend.issuer ?? options.issuer }).catch(
+    async (error) => {
+      await backend.close();
+      throw error;
+    },
+  );
+  backend.start?.(listener.issuer);
   return { ...listener, close: () => listener.close().then(backend.close) };
 }

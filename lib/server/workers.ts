@@ -1,7 +1,9 @@
 // What EventBridge, Lambda's SQS poller and DynamoDB's TTL do for a deployed stack.
+import { setMaxListeners } from 'node:events';
 import { MINUTE_MS, SECOND_MS } from '../model/clock.js';
 import type { Context } from '../service/context.js';
 import { sweep, visitBacklog } from '../service/maintenance.js';
+import type { Pusher } from '../service/pusher.js';
 import type { WakeUpQueue } from '../store/queue.js';
 
 const RECLAIM_INTERVAL_MS = 10 * MINUTE_MS;
@@ -23,13 +25,13 @@ async function consume<WakeUp>(
   context: Context,
   signal: AbortSignal,
   queue: WakeUpQueue<WakeUp>,
-  handle: (context: Context, wakeUp: WakeUp) => Promise<void>,
+  handle: (wakeUp: WakeUp) => Promise<void>,
 ): Promise<void> {
   const running = new Set<Promise<void>>();
   await repeat(context, signal, 0, async () => {
     for (const wakeUp of await queue.receive(QUEUE_WAIT_SECONDS, signal)) {
       if (signal.aborted) return;
-      const work: Promise<void> = handle(context, JSON.parse(wakeUp.body))
+      const work: Promise<void> = handle(JSON.parse(wakeUp.body))
         .then(wakeUp.finish)
         .catch((error) => context.log.error('A wake-up failed, and will be tried again.', { error }))
         .finally(() => running.delete(work));
@@ -40,17 +42,26 @@ async function consume<WakeUp>(
 }
 
 /** Returns the function that stops the workers and waits for them. */
-export function startWorkers(context: Context): () => Promise<void> {
+export function startWorkers(context: Context, issuer: string): () => Promise<void> {
   const { store, clock } = context;
   const stopping = new AbortController();
   const { signal } = stopping;
+  // Every push in flight listens to it.
+  setMaxListeners(0, signal);
+  let pusher: Promise<Pusher> | undefined;
+  const loadPusher = () => {
+    pusher ??= import('../service/pusher.js').then(({ createPusher }) => createPusher(context, { issuer }));
+    return pusher;
+  };
   const workers = [
-    consume(context, signal, store.maintenanceQueue, visitBacklog),
+    consume(context, signal, store.maintenanceQueue, (visit) => visitBacklog(context, visit)),
+    consume(context, signal, store.pushQueue, async (wakeUp) => (await loadPusher()).handle(wakeUp, signal)),
     repeat(context, signal, MINUTE_MS, () => sweep(context)),
     repeat(context, signal, RECLAIM_INTERVAL_MS, () => store.reclaimer.reclaim(clock.nowMs(), signal)),
   ];
   return async () => {
     stopping.abort();
     await Promise.all(workers);
+    await (await pusher)?.close();
   };
 }

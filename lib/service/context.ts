@@ -16,6 +16,8 @@ export interface Context extends Base {
   waitingRoom: WaitingRoom;
   leasing: Leasing;
   flowControl: FlowControl;
+  /** True on embedded data only. */
+  allowsHttpPush: boolean;
 }
 
 /** What the host knows about one call. */

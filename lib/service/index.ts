@@ -13,10 +13,23 @@ export interface ServiceOptions {
   names: StorageNames;
   clock?: Clock;
   log?: Log;
+  allowsHttpPush?: boolean;
 }
 
 /** One instance. It keeps only caches, so any number can share a table. */
-export function createService({ clients, names, clock = systemClock, log = jsonLog }: ServiceOptions): Context {
+export function createService({
+  clients,
+  names,
+  clock = systemClock,
+  log = jsonLog,
+  allowsHttpPush = false,
+}: ServiceOptions): Context {
   const base = { store: createStore(clients, names, clock), clock, log };
-  return { ...base, waitingRoom: new WaitingRoom(clock), leasing: new Leasing(), flowControl: new FlowControl() };
+  return {
+    ...base,
+    allowsHttpPush,
+    waitingRoom: new WaitingRoom(clock),
+    leasing: new Leasing(),
+    flowControl: new FlowControl(),
+  };
 }

@@ -50,6 +50,11 @@ function reserveWave(candidates: Candidate[], budget: Budget, laneLimit: number)
   return wave;
 }
 
+async function* hintsThen(hints: Candidate[] | undefined, pages: AsyncIterable<Candidate[]>) {
+  if (hints) yield hints;
+  yield* pages;
+}
+
 /** Finds and leases messages. The index proposes entries and lanes, and a conditional write on each decides. */
 export class Leasing {
   /** Backlogs on which this instance lately met another, and the batch that it last took from there. */
@@ -82,7 +87,10 @@ export class Leasing {
     const pageSize = Math.min(Math.max(budget.messagesLeft, INDEX_PAGE_ROWS.min), INDEX_PAGE_ROWS.max);
     // No entry comes due before it is published, so earlier rows are out of retention. A lane can be older than its entries.
     const period = { fromMs: subscription.settings.enableMessageOrdering ? 0 : cutoffMs, untilMs: startMs };
-    for await (const page of store.backlogItems.due(subscription.backlogId, period, pageSize)) {
+    for await (const page of hintsThen(
+      search.hints,
+      store.backlogItems.due(subscription.backlogId, period, pageSize),
+    )) {
       const candidates = page.filter(
         (one) => 'lane' in one || one.batch.publishTimeMs <= cutoffMs || budget.canCarry(one.batch),
       );

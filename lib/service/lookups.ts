@@ -1,4 +1,5 @@
 import { failedPrecondition, notFound } from '../model/errors.js';
+import { isPush } from '../model/push-config.js';
 import { ACTIVITY_RESOLUTION_MS, isVisible, type SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import { bestEffort, type Context } from './context.js';
@@ -19,15 +20,20 @@ export function checkAttached({ settings }: SubscriptionRecord): void {
   if (settings.detached) throw failedPrecondition(`The subscription is detached (resource=${settings.name}).`);
 }
 
-/** Reads a subscription for a consumer, whose activity keeps it from expiring. */
+/** Keeps the subscription from expiring. Any write that wins against this one records activity too. */
+export async function recordActivity(context: Context, subscription: SubscriptionRecord): Promise<void> {
+  const nowMs = context.clock.nowMs();
+  if (nowMs < subscription.activeAtMs + ACTIVITY_RESOLUTION_MS) return;
+  await bestEffort(context, 'record activity', context.store.subscriptions.update(subscription, { activeAtMs: nowMs }));
+}
+
+/** Reads a subscription for a consumer that pulls. */
 export async function openSubscription(context: Context, name: string): Promise<SubscriptionRecord> {
   const subscription = await requireSubscription(context, name);
   checkAttached(subscription);
-  const nowMs = context.clock.nowMs();
-  if (nowMs >= subscription.activeAtMs + ACTIVITY_RESOLUTION_MS) {
-    // Any write that wins against this one records activity too.
-    const recorded = context.store.subscriptions.update(subscription, { activeAtMs: nowMs });
-    await bestEffort(context, 'record activity', recorded);
+  if (isPush(subscription.settings)) {
+    throw failedPrecondition('This method is not supported for this subscription type. It is a push subscription.');
   }
+  await recordActivity(context, subscription);
   return subscription;
 }

@@ -1,4 +1,5 @@
 import { HOUR_MS, MINUTE_MS } from '../model/clock.js';
+import { isPush } from '../model/push-config.js';
 import {
   idleExpiryMs,
   isDefunct,
@@ -9,6 +10,9 @@ import {
 import type { Backlog, Resume, Visit } from '../store/backlogs.js';
 import { firstVisitMs } from './backlogs.js';
 import type { Context } from './context.js';
+import { sweepPushes, syncPush } from './push-wake-ups.js';
+
+export type { Visit };
 
 /** If a worker dies, the sweep repeats its visit after this long. */
 const VISIT_LEASE_MS = 2 * MINUTE_MS;
@@ -22,9 +26,11 @@ const OLD_POLICY_REACH_MS = 20 * MINUTE_MS;
 /** When to come back, where to go on at once, or nothing if the backlog is gone. */
 type Outcome = number | Resume | undefined;
 
-/** Runs each minute, and wakes a worker for every backlog whose visit is due. */
-export async function sweep({ store, clock }: Context): Promise<void> {
+/** Runs each minute, and wakes a worker for every visit and every push that is due. */
+export async function sweep(context: Context): Promise<void> {
+  const { store, clock } = context;
   for await (const visits of store.backlogs.dueForVisit(clock.nowMs())) await store.maintenanceQueue.send(visits);
+  await sweepPushes(context);
 }
 
 /** Does one bounded step of a backlog's upkeep, and books the next. */
@@ -56,6 +62,8 @@ async function tend(context: Context, backlog: Backlog, resume: Resume): Promise
   const latestMs = Math.min(idleExpiryMs(owner), nowMs + Math.min(retentionMs(owner), LONGEST_VISIT_INTERVAL_MS));
   // A detached subscription keeps its empty backlog, whose visits are what expires it.
   if (owner.settings.detached) return (await retire(context, backlog)) ?? latestMs;
+  if (!resume.hastening && !resume.erasing && (backlog.pushes || isPush(owner.settings)))
+    await syncPush(context, owner);
   return (await keepUp(context, owner, resume, nowMs)) ?? latestMs;
 }
 
@@ -76,6 +84,7 @@ async function retire({ store, clock }: Context, backlog: Backlog): Promise<Outc
   const nowMs = clock.nowMs();
   if (backlog.retiredAtMs === undefined) await store.backlogs.retire(backlog, nowMs);
   await store.topics.raiseRevision(backlog.topicName, backlog.topicUid);
+  await store.pushStates.delete({ subscription: backlog.owner, backlogId: backlog.id });
   if (await store.backlogItems.eraseSome(backlog.id)) return {};
   const lastWriteMs = (backlog.retiredAtMs ?? nowMs) + LATE_WRITER_GRACE_MS;
   return nowMs < lastWriteMs ? lastWriteMs : undefined;

@@ -8,8 +8,9 @@ import { parseName } from '../model/names.js';
 import type { TopicRecord } from '../model/topic.js';
 import type { Backlog } from '../store/backlogs.js';
 import type { BodyRef } from '../store/bodies.js';
-import type { Call, Context } from './context.js';
+import { bestEffort, type Call, type Context } from './context.js';
 import { requireTopic } from './lookups.js';
+import { wakeIfIdle } from './push-wake-ups.js';
 
 /** A batch on its way into the backlogs. */
 interface Outgoing {
@@ -67,7 +68,8 @@ export async function storeMessages(context: Context, topic: TopicRecord, messag
   return firstId;
 }
 
-async function addToBacklogs({ store, clock, waitingRoom }: Context, backlogs: Backlog[], batches: Outgoing[]) {
+async function addToBacklogs(context: Context, backlogs: Backlog[], batches: Outgoing[]) {
+  const { store, clock, waitingRoom } = context;
   const shares = backlogs
     .map((backlog) => ({
       backlog,
@@ -99,5 +101,13 @@ async function addToBacklogs({ store, clock, waitingRoom }: Context, backlogs: B
     await mapConcurrently(wanted, addEntry, lane ? 1 : undefined);
     if (lane) await store.lanes.announce({ backlogId: backlog.id, lane }, clock.nowMs());
     waitingRoom.wake(backlog.owner);
+    if (backlog.pushes) {
+      const hints = lane ? [{ lane }] : wanted.map(({ outgoing: { batch } }) => ({ batch }));
+      await bestEffort(
+        context,
+        'wake a push worker',
+        wakeIfIdle(context, { subscription: backlog.owner, backlogId: backlog.id, hints }),
+      );
+    }
   });
 }

@@ -2,6 +2,7 @@ import type { Budget } from '../model/budget.js';
 import type { Delivery } from '../model/delivery.js';
 import type { DeliveryRules } from '../model/delivery-rules.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
+import type { Candidate } from '../store/backlog-items.js';
 import type { Context } from './context.js';
 
 export interface LeaseRequest {
@@ -12,6 +13,8 @@ export interface LeaseRequest {
   sharedBetween?: number;
   /** Leases a single message of each ordering key. */
   onePerKey?: boolean;
+  /** Tried before the index, which may not show them yet. */
+  hints?: Candidate[];
 }
 
 /** One request's search for messages, as it goes from entry to entry and lane to lane. */

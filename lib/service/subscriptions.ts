@@ -1,4 +1,4 @@
-import { create } from '@bufbuild/protobuf';
+import { create, toJsonString } from '@bufbuild/protobuf';
 import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
 import { deliveryRules, mayHasten } from '../model/delivery-rules.js';
 import { alreadyExists, invalidArgument } from '../model/errors.js';
@@ -7,6 +7,7 @@ import {
   type DetachSubscriptionRequest,
   type GetSubscriptionRequest,
   type ListSubscriptionsRequest,
+  type ModifyPushConfigRequest,
   PushConfigSchema,
   type Subscription,
   Subscription_State,
@@ -16,6 +17,7 @@ import {
 import { newUid } from '../model/ids.js';
 import { DELETED_TOPIC, parseProject } from '../model/names.js';
 import { takePage } from '../model/paging.js';
+import { isPush } from '../model/push-config.js';
 import { maskedUpdate } from '../model/settings.js';
 import {
   isDefunct,
@@ -29,13 +31,14 @@ import type { TopicRecord } from '../model/topic.js';
 import { backlogOf, changeOwner, firstVisitMs } from './backlogs.js';
 import { bestEffort, type Context } from './context.js';
 import { checkAttached, requireSubscription, requireTopic } from './lookups.js';
+import { pushAddressOf, syncPush } from './push-wake-ups.js';
 
 /** The subscription as the API shows it, given whatever now has its topic's name. */
 function present({ settings, topicUid }: SubscriptionRecord, topic: TopicRecord | undefined): Subscription {
   return {
     ...settings,
     topic: topic?.uid === topicUid ? settings.topic : DELETED_TOPIC,
-    pushConfig: create(PushConfigSchema),
+    pushConfig: settings.pushConfig ?? create(PushConfigSchema),
     state: Subscription_State.ACTIVE,
   };
 }
@@ -52,13 +55,16 @@ async function checkDeadLetterTopic(context: Context, settings: Subscription, be
 /** Attaches the backlog, and only then shows the subscription. Anyone may repeat this for a creator that died. */
 async function finishCreating({ store, clock }: Context, subscription: SubscriptionRecord): Promise<void> {
   const { topic: topicName, filter, enableMessageOrdering: ordered } = subscription.settings;
+  const pushes = isPush(subscription.settings);
   await store.backlogs.add({
     ...backlogOf(subscription),
     topicName,
     filter,
     ordered,
+    pushes,
     dueAtMs: firstVisitMs(clock.nowMs()),
   });
+  if (pushes) await store.pushStates.ensure(pushAddressOf(subscription), { isNewEndpoint: false });
   if (await store.topics.raiseRevision(topicName, subscription.topicUid)) {
     await store.subscriptions.update(subscription, { creatingSinceMs: undefined });
   } else {
@@ -68,7 +74,7 @@ async function finishCreating({ store, clock }: Context, subscription: Subscript
 
 export async function createSubscription(context: Context, request: Subscription): Promise<Subscription> {
   const { store, clock } = context;
-  const settings = subscriptionSettings(request);
+  const settings = subscriptionSettings(request, context);
   if (settings.detached) throw invalidArgument('A subscription cannot be created detached. Leave `detached` unset.');
   await checkDeadLetterTopic(context, settings);
   const ownUids = new Set<string>();
@@ -105,31 +111,48 @@ export async function getSubscription(context: Context, request: GetSubscription
   return show(context, await requireSubscription(context, request.subscription));
 }
 
-export async function updateSubscription(context: Context, request: UpdateSubscriptionRequest): Promise<Subscription> {
+/** What a change of settings means for waiting messages. The visit would see to it too, but not before the call returns. */
+async function followChange(context: Context, before: Subscription, updated: SubscriptionRecord): Promise<void> {
+  const { settings, backlogId } = updated;
+  if (updated.hastenedAtMs === updated.activeAtMs)
+    await context.store.backlogItems.hastenSome(backlogId, updated.activeAtMs);
+  const [was, is] = [before, settings].map(({ pushConfig }) =>
+    toJsonString(PushConfigSchema, create(PushConfigSchema, pushConfig)),
+  );
+  if (was !== is && !settings.detached) await syncPush(context, updated, true);
+}
+
+function changeSettings(context: Context, name: string, change: (settings: Subscription) => Subscription) {
   const { store, clock } = context;
-  const changes = request.subscription ?? create(SubscriptionSchema);
-  const applyMask = maskedUpdate(SubscriptionSchema, changes, request.updateMask, SUBSCRIPTION_FIELDS);
-  const updated = await untilSettled(clock, async () => {
-    const subscription = await requireSubscription(context, changes.name);
+  return untilSettled(clock, async () => {
+    const subscription = await requireSubscription(context, name);
     const nowMs = clock.nowMs();
-    const settings = subscriptionSettings(applyMask(subscription.settings));
+    const settings = subscriptionSettings(change(subscription.settings), context);
     await checkDeadLetterTopic(context, settings, subscription.settings);
     const hastens = mayHasten(deliveryRules(subscription.settings), deliveryRules(settings));
     const write = async () => {
-      const written = await store.subscriptions.update(subscription, {
+      const updated = await store.subscriptions.update(subscription, {
         settings,
         expiredUntilMs: retentionCutoffMs(subscription, nowMs),
         activeAtMs: nowMs,
         hastenedAtMs: hastens ? nowMs : subscription.hastenedAtMs,
       });
-      // The first page is done here, so that a small backlog follows the new policy at once. The visit does the rest.
-      if (written && hastens)
-        await bestEffort(context, 'reschedule messages', store.backlogItems.hastenSome(written.backlogId, nowMs));
-      return written;
+      if (updated)
+        await bestEffort(context, 'apply a change at once', followChange(context, subscription.settings, updated));
+      return updated;
     };
     return (await changeOwner(context, subscription, write)) ?? TRY_AGAIN;
   });
-  return show(context, updated);
+}
+
+export async function updateSubscription(context: Context, request: UpdateSubscriptionRequest): Promise<Subscription> {
+  const changes = request.subscription ?? create(SubscriptionSchema);
+  const applyMask = maskedUpdate(SubscriptionSchema, changes, request.updateMask, SUBSCRIPTION_FIELDS);
+  return show(context, await changeSettings(context, changes.name, applyMask));
+}
+
+export async function modifyPushConfig(context: Context, { subscription, pushConfig }: ModifyPushConfigRequest) {
+  await changeSettings(context, subscription, (settings) => ({ ...settings, pushConfig }));
 }
 
 export async function deleteSubscription(context: Context, request: DeleteSubscriptionRequest): Promise<void> {

@@ -78,6 +78,17 @@ export class BacklogItems {
     }
   }
 
+  /** When the first row from a moment on is due, by the index. Infinite if there is none. */
+  async firstDueMs(backlogId: string, fromMs: number): Promise<number> {
+    const page = await dueRows(
+      this.#table,
+      dueShardOf(backlogId),
+      { fromMs, untilMs: Number.MAX_SAFE_INTEGER },
+      1,
+    ).next();
+    return page.value?.[0]?.dueAtMs ?? Number.POSITIVE_INFINITY;
+  }
+
   /** Makes a page of what is due later due now, so that pulls judge it afresh. Returns where to go on, if anywhere. */
   async hastenSome(backlogId: string, nowMs: number, after?: DueRow): Promise<DueRow | undefined> {
     const period = {

@@ -19,6 +19,8 @@ export interface Backlog extends BacklogAddress {
   filter: string;
   /** Whether messages with an ordering key wait in lanes. */
   ordered: boolean;
+  /** Whether a publish should wake a push worker. */
+  pushes?: boolean;
   /** When its owner was found to have let go of it. */
   retiredAtMs?: number;
   /** When maintenance next looks at it. */
@@ -106,6 +108,13 @@ export class BacklogStore {
       expr`#dueAtMs = ${visit.dueAtMs}`,
     );
     return backlog && { backlog, visit: visitOf(backlog) };
+  }
+
+  /** Never lets what was read from an older revision of the owner replace what a newer one said. */
+  async setPushes(address: BacklogAddress, pushes: boolean, ownerRevision: number): Promise<void> {
+    const isNoOlder = expr`(attribute_not_exists(#ownerRevision) OR #ownerRevision <= ${ownerRevision})`;
+    const set = [expr`#pushes = ${pushes}`, expr`#ownerRevision = ${ownerRevision}`];
+    await this.#table.update(keyOf(address), { set }, allOf(ITEM_EXISTS, isNoOlder));
   }
 
   async retire(address: BacklogAddress, nowMs: number): Promise<void> {

@@ -3,15 +3,20 @@
 export interface StorageNames {
   tableName: string;
   maintenanceQueueUrl: string;
+  pushQueueUrl: string;
 }
 
 export const STORAGE_VARIABLES: Record<keyof StorageNames, string> = {
   tableName: 'POMBO_TABLE_NAME',
   maintenanceQueueUrl: 'POMBO_MAINTENANCE_QUEUE_URL',
+  pushQueueUrl: 'POMBO_PUSH_QUEUE_URL',
 };
+
+export const PUSH_VARIABLES = { issuer: 'POMBO_ISSUER', allowList: 'POMBO_PUSH_ALLOW_LIST' };
 
 export const STACK_OUTPUTS: Record<keyof StorageNames | 'apiUrl', string> = {
   apiUrl: 'PomboApiUrl',
   tableName: 'PomboTableName',
   maintenanceQueueUrl: 'PomboMaintenanceQueueUrl',
+  pushQueueUrl: 'PomboPushQueueUrl',
 };

@@ -10,6 +10,8 @@ import { Counters } from './counters.js';
 import type { StorageNames } from './deployment-names.js';
 import { EntryStore } from './entries.js';
 import { LaneStore } from './lanes.js';
+import { PushKeyStore } from './push-keys.js';
+import { PushStateStore, type PushWakeUp } from './push-states.js';
 import { WakeUpQueue } from './queue.js';
 import { Reclaimer } from './reclaimer.js';
 import { ResourceStore } from './resources.js';
@@ -29,6 +31,9 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     backlogItems: new BacklogItems(table),
     counters: new Counters(table),
     reclaimer: new Reclaimer(table),
+    pushStates: new PushStateStore(table),
+    pushKeys: new PushKeyStore(table),
+    pushQueue: new WakeUpQueue<PushWakeUp>(clients.sqs, names.pushQueueUrl, clock),
     maintenanceQueue: new WakeUpQueue<Visit>(clients.sqs, names.maintenanceQueueUrl, clock),
   };
 }

@@ -29,9 +29,14 @@ export class WakeUpQueue<WakeUp> {
     this.#clock = clock;
   }
 
-  async send(wakeUps: readonly WakeUp[]): Promise<void> {
+  async send(wakeUps: readonly WakeUp[], options: { delayMs?: number; group?: string } = {}): Promise<void> {
+    const terms = { DelaySeconds: Math.ceil((options.delayMs ?? 0) / 1000), MessageGroupId: options.group };
     await mapConcurrently(chunk(wakeUps, MAX_BATCH_ENTRIES), (group) => {
-      let pending = group.map((wakeUp, index) => ({ Id: String(index), MessageBody: JSON.stringify(wakeUp) }));
+      let pending = group.map((wakeUp, index) => ({
+        Id: String(index),
+        MessageBody: JSON.stringify(wakeUp),
+        ...terms,
+      }));
       return untilSettled(this.#clock, async () => {
         const command = new SendMessageBatchCommand({ QueueUrl: this.#url, Entries: pending });
         const { Failed = [] } = await this.#client.send(command).catch(rethrowAwsError);

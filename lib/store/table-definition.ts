@@ -17,4 +17,7 @@ export const KEY_PREFIX = {
   entry: 'entries#',
   body: 'body#',
   counter: 'counter#',
+  push: 'push#',
+  publicKey: 'public-keys#',
+  privateKey: 'private-keys#',
 } as const;

@@ -78,9 +78,10 @@ export async function deploy(template, assemblyFolder) {
 
   const clockOffsetMs = new BigInt64Array(new SharedArrayBuffer(8));
   const logLines = [];
+  const trust = {};
   const resources = stack.ofType('AWS::Lambda::Function');
   const functions = Object.fromEntries(
-    resources.map((r) => [r.id, loadFunction(r, { assemblyFolder, environmentFor, clockOffsetMs, logLines })]),
+    resources.map((r) => [r.id, loadFunction(r, { assemblyFolder, environmentFor, clockOffsetMs, logLines, trust })]),
   );
 
   const invocations = [];
@@ -124,6 +125,7 @@ export async function deploy(template, assemblyFolder) {
     allowed,
     denied,
     logLines,
+    trust,
     invocations,
     functions,
     environmentFor,

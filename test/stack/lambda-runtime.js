@@ -1,12 +1,19 @@
 // Runs in a worker thread, as one Lambda instance with its own environment and modules.
+import tls from 'node:tls';
 import { parentPort, workerData } from 'node:worker_threads';
 
 const realNow = Date.now;
 Date.now = () => realNow() + Number(Atomics.load(workerData.clockOffsetMs, 0));
 
+// Stands in for a public certificate authority.
+const { connect } = tls;
+let ca;
+tls.connect = (options, ...rest) => connect({ ...options, ca }, ...rest);
+
 const exports = await import(workerData.file);
 
-parentPort.on('message', async ({ id, event }) => {
+parentPort.on('message', async ({ id, event, trusted }) => {
+  ca = trusted;
   try {
     const result = await exports[workerData.exportName](JSON.parse(event), workerData.context);
     parentPort.postMessage({ id, reply: JSON.stringify(result ?? null) });

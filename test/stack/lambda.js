@@ -5,7 +5,7 @@ import { Worker } from 'node:worker_threads';
 export const MAX_PAYLOAD_BYTES = 6 * 1024 * 1024;
 
 /** Loads a function's bundle from the cloud assembly, as its resource in the template describes it. */
-export function loadFunction(resource, { assemblyFolder, environmentFor, clockOffsetMs, logLines }) {
+export function loadFunction(resource, { assemblyFolder, environmentFor, clockOffsetMs, logLines, trust }) {
   const [module, exportName] = resource.Handler.split('.');
   const asset = `asset.${resource.Code.S3Key.replace(/\.zip$/, '')}`;
   const worker = new Worker(new URL('./lambda-runtime.js', import.meta.url), {
@@ -28,7 +28,7 @@ export function loadFunction(resource, { assemblyFolder, environmentFor, clockOf
   return {
     async invoke(event) {
       const id = invocations.size;
-      worker.postMessage({ id, event: JSON.stringify(event) });
+      worker.postMessage({ id, event: JSON.stringify(event), trusted: trust.certificate });
       const { reply, error } = await Promise.race([crashed, new Promise((resolve) => invocations.set(id, resolve))]);
       if (error) throw new Error(error);
       if (Buffer.byteLength(reply) > MAX_PAYLOAD_BYTES) throw new Error('The reply is over the payload limit.');

@@ -6,7 +6,7 @@ import { DAY, MINUTE, SECOND } from '../support/clock.js';
 import { backoff, texts } from '../support/google.js';
 import { send } from '../support/http.js';
 import { deployForEachTest } from './fixture.js';
-import { statementsOf } from './iam.js';
+import { accessRequestFor, isAllowed, statementsOf } from './iam.js';
 
 let deployment;
 let pombo;
@@ -149,7 +149,12 @@ describe('the stack', () => {
     for (const mapping of stack.ofType('AWS::Lambda::EventSourceMapping')) {
       expect(mapping.FunctionResponseTypes).toEqual(['ReportBatchItemFailures']);
     }
-    expect(functionNamed('Maintenance').RecursiveLoop).toBe('Allow');
+    for (const name of ['Maintenance', 'Push']) expect(functionNamed(name).RecursiveLoop).toBe('Allow');
+    expect(stack.ofType('AWS::SQS::Queue').filter((queue) => queue.RedrivePolicy)).toHaveLength(2);
+    const input = { TableName: stack.outputs.PomboTableName, Key: { pk: { S: 'private-keys#push' } } };
+    const readsPrivateKeys = ({ Role }) =>
+      isAllowed(statementsOf(stack, Role), accessRequestFor({ action: 'GetItem', input }));
+    expect(stack.ofType('AWS::Lambda::Function').filter(readsPrivateKeys)).toEqual([functionNamed('Push')]);
     expect(stack.ofType('AWS::Events::Rule')).toMatchObject([{ ScheduleExpression: 'rate(1 minute)' }]);
   });
 });

@@ -5,7 +5,7 @@ import { Pombo } from 'pombo/cdk';
 
 const app = new App();
 const stack = new Stack(app, 'Pombo');
-const pombo = new Pombo(stack, 'Pombo');
+const pombo = new Pombo(stack, 'Pombo', { pushAllowList: ['127.0.0.1/32'] });
 const role = (name) => new Role(stack, name, { assumedBy: new AccountRootPrincipal() });
 pombo.grantServe(role('Sidecar'));
 pombo.grantAdmin(role('Operator'));

@@ -7,19 +7,21 @@ export const DAY = 24 * HOUR;
 
 /**
  * Stands still until it is advanced. Pauses shorter than `realUnderMs` also pass in real time, so that backoff and
- * polling go on without a test having to drive each one.
+ * polling go on without a test having to drive each one. A `flowing` clock also moves with real time.
  */
 export class TestClock {
   #nowMs = Date.now();
+  #flowingSinceMs;
   #sleepers = new Set();
   #events = new EventEmitter();
 
-  constructor({ realUnderMs = 1001 } = {}) {
+  constructor({ realUnderMs = 1001, flowing = false } = {}) {
+    this.#flowingSinceMs = flowing ? Date.now() : undefined;
     this.realUnderMs = realUnderMs;
   }
 
   nowMs() {
-    return this.#nowMs;
+    return this.#nowMs + (this.#flowingSinceMs ? Date.now() - this.#flowingSinceMs : 0);
   }
 
   get sleeperCount() {
@@ -36,7 +38,7 @@ export class TestClock {
         resolve();
         this.#events.emit('change');
       };
-      const sleeper = { untilMs: this.#nowMs + delayMs, rise };
+      const sleeper = { untilMs: this.nowMs() + delayMs, rise };
       const timer = delayMs < this.realUnderMs ? setTimeout(rise, delayMs) : undefined;
       signal?.addEventListener('abort', rise);
       this.#sleepers.add(sleeper);
@@ -46,7 +48,7 @@ export class TestClock {
 
   advance(ms) {
     this.#nowMs += ms;
-    for (const sleeper of [...this.#sleepers]) if (sleeper.untilMs <= this.#nowMs) sleeper.rise();
+    for (const sleeper of [...this.#sleepers]) if (sleeper.untilMs <= this.nowMs()) sleeper.rise();
   }
 
   async whenSleeping(count) {

@@ -41,14 +41,16 @@ export class Client {
     this.publisher = new v1.PublisherClient({ ...options });
     this.subscriber = new v1.SubscriberClient({ ...options });
     this.project = `projects/${project}`;
-    this.callOptions = { isBundling: false, ...(retry ? {} : { retry: null }) };
+    this.callOptions = retry ? {} : { retry: null };
   }
 
   topic = (id) => `${this.project}/topics/${id}`;
   subscription = (id) => `${this.project}/subscriptions/${id}`;
 
   async #call(client, method, request) {
-    return (await client[method](request, { ...this.callOptions }))[0];
+    return (
+      await client[method](request, { ...this.callOptions, ...(method === 'publish' && { isBundling: false }) })
+    )[0];
   }
 
   createTopic = (id, settings) => this.#call(this.publisher, 'createTopic', { name: this.topic(id), ...settings });

@@ -38,7 +38,7 @@ export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
   /** `through` stands between the AWS SDK and the engines, to measure calls or to make them fail. */
   function createInstance({ through = (endpoint) => endpoint, maxAttempts, ...options } = {}) {
     const clients = connectTo(through(engines.endpoint), { maxAttempts });
-    return createService({ clients, names: engines.names, clock, log, ...options });
+    return createService({ clients, names: engines.names, clock, log, allowsHttpPush: true, ...options });
   }
 
   async function startServer({ transport = 'rest', project, retry, ...options } = {}) {
@@ -74,6 +74,7 @@ export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
     errors,
     createInstance,
     startServer,
+    onClose: (close) => closers.push(close),
     runWakeUps,
     runSweep,
     /** Lets enough time and sweeps pass for every clean-up to finish. */

@@ -1,0 +1,35 @@
+import { PubSubError } from '../model/errors.js';
+import { KEY_CACHE_MS } from '../model/push-keys.js';
+import type { Base } from '../service/context.js';
+import { pushKeySet } from '../service/push-keys.js';
+import { toCallerError } from './errors.js';
+import { DISCOVERY_PATHS } from './gateway-routes.js';
+import { errorResponse, jsonResponse, type RestResponse } from './rest.js';
+
+function cacheable(body: unknown, maxAgeMs: number): RestResponse {
+  const response = jsonResponse(200, JSON.stringify(body));
+  return { ...response, headers: { ...response.headers, 'cache-control': `public, max-age=${maxAgeMs / 1000}` } };
+}
+
+/** The two public documents by which a webhook verifies push tokens. */
+export async function handleDiscovery(base: Base, issuer: string, path: string): Promise<RestResponse> {
+  try {
+    if (path === DISCOVERY_PATHS.keys) {
+      const keySet = await pushKeySet(base);
+      // The first key comes without notice.
+      return cacheable(keySet, keySet.keys.length > 0 ? KEY_CACHE_MS : 0);
+    }
+    if (path !== DISCOVERY_PATHS.configuration) throw new PubSubError('NOT_FOUND', 'No such document.');
+    const configuration = {
+      issuer,
+      jwks_uri: `${issuer}${DISCOVERY_PATHS.keys}`,
+      response_types_supported: ['id_token'],
+      subject_types_supported: ['public'],
+      id_token_signing_alg_values_supported: ['RS256'],
+      claims_supported: ['aud', 'azp', 'email', 'email_verified', 'exp', 'iat', 'iss', 'sub'],
+    };
+    return cacheable(configuration, KEY_CACHE_MS);
+  } catch (error) {
+    return errorResponse(toCallerError(error, base.log));
+  }
+}

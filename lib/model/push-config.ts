@@ -1,0 +1,42 @@
+import { invalidArgument, quote } from './errors.js';
+import type { Subscription } from './gen/google/pubsub/v1/pubsub_pb.js';
+
+const VERSION_ATTRIBUTE = 'x-goog-version';
+/** The two versions that share today's format. */
+const VERSIONS = ['v1', 'v1beta2'];
+
+export const isPush = ({ pushConfig }: Subscription): boolean => Boolean(pushConfig?.pushEndpoint);
+
+/** The message leaves the address out, because it often holds a secret and errors get logged. */
+function checkEndpoint(endpoint: string, usesToken: boolean, allowsHttp: boolean): void {
+  const url = URL.canParse(endpoint) ? new URL(endpoint) : undefined;
+  if (url?.protocol !== 'https:' && !(allowsHttp && url?.protocol === 'http:')) {
+    throw invalidArgument(`Invalid push endpoint given. It must be a full ${allowsHttp ? 'http or ' : ''}https URL.`);
+  }
+  if (usesToken && (url.username || url.password)) {
+    throw invalidArgument('A push endpoint cannot hold a user name or password when oidc_token is set.');
+  }
+}
+
+/** Checks the push configuration, and fills in its default. */
+export function fillPushConfig(settings: Subscription, allowsHttp: boolean): void {
+  const config = settings.pushConfig;
+  if (!config) return;
+  for (const [key, value] of Object.entries(config.attributes)) {
+    if (key !== VERSION_ATTRIBUTE || !VERSIONS.includes(value)) {
+      throw invalidArgument(
+        `Pombo does not support the push attribute ${quote(key)}=${quote(value)}. The only one is ${VERSION_ATTRIBUTE}=v1.`,
+      );
+    }
+  }
+  if (!config.pushEndpoint) return;
+  const token = config.authenticationMethod.value;
+  checkEndpoint(config.pushEndpoint, token !== undefined, allowsHttp);
+  if (token && !/^[^@\s]+@[^@\s]+$/.test(token.serviceAccountEmail)) {
+    throw invalidArgument('oidc_token.service_account_email must be an email address.');
+  }
+  if (settings.enableExactlyOnceDelivery) {
+    throw invalidArgument('A push subscription cannot have enable_exactly_once_delivery.');
+  }
+  config.attributes[VERSION_ATTRIBUTE] ??= 'v1';
+}

@@ -1,0 +1,232 @@
+import { equals } from '@bufbuild/protobuf';
+import { Budget } from '../model/budget.js';
+import { linkedController, MINUTE_MS, SECOND_MS, withTimeLimit } from '../model/clock.js';
+import { sum } from '../model/collections.js';
+import type { Delivery } from '../model/delivery.js';
+import { type PushConfig, PushConfigSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { afterFailedRound, afterSuccess, INITIAL_PACE } from '../model/push-pace.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import type { Candidate } from '../store/backlog-items.js';
+import type { PushAddress, PushState } from '../store/push-states.js';
+import { buildRequest } from '../webhook/request.js';
+import type { PushFailure, Sender } from '../webhook/sender.js';
+import { ack, giveBack, nack } from './acks.js';
+import type { Context } from './context.js';
+import { recordActivity } from './lookups.js';
+import type { PushTokens } from './push-tokens.js';
+import { pushAddressOf, readPushing, sendWakeUp } from './push-wake-ups.js';
+
+export interface PushTools {
+  context: Context;
+  sender: Sender;
+  tokens: PushTokens;
+  /** Aborts when the host is stopping. */
+  signal?: AbortSignal;
+}
+
+interface Attempt {
+  delivery: Delivery;
+  config: PushConfig | undefined;
+  /** Failures of one round cause one pause between them. */
+  round: number;
+}
+
+export const WORKER_LEASE_MS = 30 * SECOND_MS;
+const RENEW_AFTER_MS = WORKER_LEASE_MS / 3;
+/** Leaves a last request its 600 seconds within Lambda's 15 minutes. */
+const RUN_LIMIT_MS = 4 * MINUTE_MS;
+/** A message's lease outlasts its request by this much, so that the ack arrives in time. */
+const ACK_MARGIN_MS = 5 * SECOND_MS;
+const MOST_BYTES_IN_FLIGHT = 32 * 1024 * 1024;
+/** SQS's unit of delay. Shorter pauses are sat out here, and the index has normally caught up after it. */
+const TICK_MS = SECOND_MS;
+
+/** One worker's turn at a subscription: it leases only what it can send now, until it is idle, paused or out of time. */
+export class PushRun {
+  readonly #tools: PushTools;
+  readonly #address: PushAddress;
+  readonly #worker: string;
+  readonly #state: PushState;
+  readonly #inFlight = new Map<Attempt, Promise<void>>();
+  readonly #answered: { attempt: Attempt; failure: PushFailure | undefined }[] = [];
+  #subscription: SubscriptionRecord;
+  #hints: Candidate[];
+  #round = 0;
+  #hasUnsavedFailure = false;
+  #onAnswer: AbortController | undefined;
+
+  constructor(
+    tools: PushTools,
+    claim: { subscription: SubscriptionRecord; worker: string; state: PushState; hints: Candidate[] },
+  ) {
+    this.#tools = tools;
+    this.#subscription = claim.subscription;
+    this.#address = pushAddressOf(claim.subscription);
+    this.#worker = claim.worker;
+    this.#state = claim.state;
+    this.#hints = claim.hints;
+  }
+
+  async run(): Promise<void> {
+    const { context } = this.#tools;
+    try {
+      const isOutOfTime = await this.#pushUntilDone().catch((error) => {
+        context.log.warn('Pushing was cut short, and will go on.', { subscription: this.#address.subscription, error });
+        return false;
+      });
+      if (await this.#save(0)) {
+        const pauseLeftMs = this.#state.pace.pausedUntilMs - context.clock.nowMs();
+        await sendWakeUp(
+          context,
+          { ...this.#address, isFollowUp: true },
+          Math.max(pauseLeftMs, isOutOfTime ? 0 : TICK_MS),
+        );
+      }
+    } finally {
+      // The next worker need not wait for these. Their leases keep it from sending them again.
+      while (this.#inFlight.size + this.#answered.length > 0) {
+        await this.#untilAnswered((signal) => context.clock.sleep(MINUTE_MS, signal), undefined);
+        await this.#settleAnswers().catch((error) => context.log.warn('A push could not be settled.', { error }));
+      }
+    }
+  }
+
+  /** Says whether it stopped for lack of time. */
+  async #pushUntilDone(): Promise<boolean> {
+    const { context, signal } = this.#tools;
+    const { clock } = context;
+    const endMs = clock.nowMs() + RUN_LIMIT_MS;
+    while (!signal?.aborted) {
+      await this.#settleAnswers();
+      const nowMs = clock.nowMs();
+      const pauseLeftMs = this.#state.pace.pausedUntilMs - nowMs;
+      if (nowMs >= endMs) return true;
+      const isQuiet = this.#inFlight.size + this.#answered.length === 0;
+      if (isQuiet && pauseLeftMs >= TICK_MS) return false;
+      const needsSaving =
+        this.#hasUnsavedFailure || this.#state.runningUntilMs - nowMs < WORKER_LEASE_MS - RENEW_AFTER_MS;
+      if ((needsSaving && !(await this.#save(nowMs + WORKER_LEASE_MS))) || !(await this.#refresh())) return false;
+
+      if (this.#state.pace.pausedUntilMs > nowMs || this.#room() === undefined) {
+        await this.#untilAnswered(
+          (wake) => clock.sleep(pauseLeftMs > 0 ? Math.min(pauseLeftMs, TICK_MS) : TICK_MS, wake),
+          signal,
+        );
+      } else if (isQuiet) {
+        if ((await this.#sendSome()).length === 0) return false;
+      } else {
+        await this.#untilAnswered((wake) => this.#sendWhenFound(wake), signal);
+      }
+    }
+    return false;
+  }
+
+  /** Runs `wait` with a signal that aborts as soon as an endpoint has answered. */
+  async #untilAnswered(wait: (signal: AbortSignal) => Promise<void>, parent: AbortSignal | undefined): Promise<void> {
+    if (this.#answered.length > 0) return;
+    this.#onAnswer = linkedController(parent);
+    await wait(this.#onAnswer.signal).finally(() => this.#onAnswer?.abort());
+  }
+
+  #sendWhenFound(signal: AbortSignal): Promise<void> {
+    const { clock, waitingRoom } = this.#tools.context;
+    return withTimeLimit(clock, TICK_MS, signal, async (limit) => {
+      for await (const _sent of waitingRoom.turns(this.#address.subscription, limit, () => this.#sendSome())) return;
+    });
+  }
+
+  /** Says whether the subscription still pushes from this backlog. */
+  async #refresh(): Promise<boolean> {
+    const latest = await readPushing(this.#tools.context, this.#address);
+    if (!latest) return false;
+    const before = this.#subscription.settings.pushConfig;
+    this.#subscription = latest;
+    if (!this.#isCurrent(before)) this.#state.pace = INITIAL_PACE;
+    return true;
+  }
+
+  /** Requests to an earlier endpoint neither fill the window nor set the pace. */
+  #isCurrent(config: PushConfig | undefined): boolean {
+    const current = this.#subscription.settings.pushConfig;
+    return config !== undefined && current !== undefined && equals(PushConfigSchema, config, current);
+  }
+
+  #room(): Budget | undefined {
+    const attempts = [...this.#inFlight.keys()].filter(({ config }) => this.#isCurrent(config));
+    const messages = this.#state.pace.window - attempts.length;
+    const bytes = MOST_BYTES_IN_FLIGHT - sum(attempts.map(({ delivery }) => delivery.content.data.length));
+    return messages > 0 && bytes > 0
+      ? new Budget({ messages, bytes, largestMessageBytes: Number.POSITIVE_INFINITY })
+      : undefined;
+  }
+
+  async #sendSome(): Promise<Delivery[]> {
+    const { context, sender, tokens, signal } = this.#tools;
+    const subscription = this.#subscription;
+    const { settings } = subscription;
+    const token = await tokens.tokenFor(settings.pushConfig);
+    const budget = this.#room();
+    if (!budget) return [];
+    const timeoutMs = settings.ackDeadlineSeconds * SECOND_MS;
+    const request = {
+      subscription,
+      budget,
+      ackDeadlineMs: timeoutMs + ACK_MARGIN_MS,
+      onePerKey: true,
+      hints: this.#hints.splice(0),
+    };
+    const deliveries = await context.leasing.lease(context, request);
+    for (const delivery of deliveries) {
+      const attempt = { delivery, config: settings.pushConfig, round: this.#round };
+      const answered = sender.post(buildRequest(settings, delivery, token), timeoutMs, signal).then((failure) => {
+        this.#inFlight.delete(attempt);
+        this.#answered.push({ attempt, failure });
+        this.#onAnswer?.abort();
+      });
+      this.#inFlight.set(attempt, answered);
+    }
+    return deliveries;
+  }
+
+  /** Acks and nacks all that has been answered together, which is what keeps writes few under load. */
+  async #settleAnswers(): Promise<void> {
+    const { context, signal } = this.#tools;
+    const answers = this.#answered.splice(0);
+    const acked = answers.filter(({ failure }) => !failure).map(({ attempt }) => attempt.delivery);
+    const failed = answers.filter(({ failure }) => failure).map(({ attempt }) => attempt.delivery);
+    if (!signal?.aborted) for (const { attempt, failure } of answers) this.#adjustPace(attempt, failure);
+    if (acked.length > 0) {
+      await ack(context, this.#subscription, acked);
+      await recordActivity(context, this.#subscription);
+    }
+    // A request that was cut off by stopping is not the endpoint's failure.
+    if (failed.length > 0) await (signal?.aborted ? giveBack : nack)(context, this.#subscription, failed);
+    // These are due again before the index can know.
+    for (const { place } of [...acked, ...failed]) if (place) this.#hints.push({ lane: place.lane });
+  }
+
+  #adjustPace({ config, round }: Attempt, failure: PushFailure | undefined): void {
+    if (!this.#isCurrent(config)) return;
+    const { clock, log } = this.#tools.context;
+    if (!failure) {
+      this.#state.pace = afterSuccess(this.#state.pace);
+      return;
+    }
+    this.#state.lastFailure = { atMs: clock.nowMs(), ...failure };
+    if (round !== this.#round) return;
+    this.#round += 1;
+    this.#state.pace = afterFailedRound(this.#state.pace, clock.nowMs());
+    this.#hasUnsavedFailure = true;
+    log.info('A push failed.', {
+      subscription: this.#address.subscription,
+      ...failure,
+      pauseMs: this.#state.pace.pauseMs,
+    });
+  }
+
+  #save(runningUntilMs: number): Promise<boolean> {
+    this.#state.runningUntilMs = runningUntilMs;
+    this.#hasUnsavedFailure = false;
+    return this.#tools.context.store.pushStates.save(this.#address, this.#worker, this.#state);
+  }
+}

@@ -1,0 +1,34 @@
+import type { PushKey } from '../model/push-keys.js';
+import { expr } from './expression.js';
+import type { Key, Table } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+const PUBLIC_PARTITION = `${KEY_PREFIX.publicKey}push`;
+const privateKeyOf = (keyId: string): Key => ({ pk: `${KEY_PREFIX.privateKey}push`, sk: keyId });
+
+/** The halves are separate items, so that IAM can let the push worker alone read the private one. */
+export class PushKeyStore {
+  readonly #table: Table;
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  /** A key exists once its public half does. */
+  async add(key: PushKey, privateKeyPem: string): Promise<void> {
+    await this.#table.put({ ...privateKeyOf(key.keyId), privateKeyPem });
+    await this.#table.put({ ...key, pk: PUBLIC_PARTITION, sk: key.keyId });
+  }
+
+  async list(): Promise<PushKey[]> {
+    const keys: PushKey[] = [];
+    for await (const page of this.#table.query<PushKey>({ where: expr`#pk = ${PUBLIC_PARTITION}` })) keys.push(...page);
+    return keys;
+  }
+
+  async privateKeyPem(keyId: string): Promise<string> {
+    const item = await this.#table.get<{ privateKeyPem: string }>(privateKeyOf(keyId));
+    if (!item) throw new Error(`The private half of the push key ${keyId} is missing. Rotate the key.`);
+    return item.privateKeyPem;
+  }
+}

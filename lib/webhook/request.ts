@@ -1,0 +1,68 @@
+import { unescape as decodeLeniently } from 'node:querystring';
+import type { Delivery } from '../model/delivery.js';
+import type { Subscription } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+
+export interface WebhookRequest {
+  url: URL;
+  headers: [name: string, value: string][];
+  body: Uint8Array | string;
+}
+
+/** Headers that route, frame or authenticate the request, or that Pombo sets. An attribute cannot be one. */
+const RESERVED_HEADER =
+  /^(host|authorization|user-agent|content-length|transfer-encoding|te|trailer|connection|keep-alive|upgrade|expect|proxy-.*|x-goog-pubsub-.*)$/i;
+const HEADER_NAME = /^[\w!#$%&'*+.^`|~-]+$/;
+const CARRIABLE_VALUE = /^[\t\x20-\x7e\x80-\xff]*$/;
+
+/** Values go out as UTF-8. One with a line break or another control character is left out. */
+function carriable(headers: [string, string][]): [string, string][] {
+  return headers
+    .map(([name, value]): [string, string] => [name, Buffer.from(value).toString('latin1')])
+    .filter(([name, value]) => HEADER_NAME.test(name) && CARRIABLE_VALUE.test(value));
+}
+
+function content(
+  { name, pushConfig, deadLetterPolicy }: Subscription,
+  delivery: Delivery,
+): Omit<WebhookRequest, 'url'> {
+  const { data, attributes, orderingKey } = delivery.content;
+  const messageId = String(delivery.batch.firstMessageId + delivery.index);
+  const publishTime = new Date(delivery.batch.publishTimeMs).toISOString();
+  if (pushConfig?.wrapper.case === 'noWrapper') {
+    const metadata = Object.entries({
+      'x-goog-pubsub-subscription-name': name,
+      'x-goog-pubsub-message-id': messageId,
+      'x-goog-pubsub-publish-time': publishTime,
+      ...(orderingKey && { 'x-goog-pubsub-ordering-key': orderingKey }),
+    });
+    const own = Object.entries(attributes).filter(([key]) => !RESERVED_HEADER.test(key));
+    return { body: data, headers: pushConfig.wrapper.value.writeMetadata ? carriable([...metadata, ...own]) : [] };
+  }
+  const message = {
+    attributes: Object.keys(attributes).length > 0 ? attributes : undefined,
+    data: Buffer.from(data).toString('base64') || undefined,
+    messageId,
+    message_id: messageId,
+    orderingKey: orderingKey || undefined,
+    publishTime,
+    publish_time: publishTime,
+  };
+  const deliveryAttempt = deadLetterPolicy && delivery.attempt;
+  return {
+    body: JSON.stringify({ deliveryAttempt, message, subscription: name }),
+    headers: [['content-type', 'application/json']],
+  };
+}
+
+/** The POST that Google would make for this delivery. */
+export function buildRequest(settings: Subscription, delivery: Delivery, token: string | undefined): WebhookRequest {
+  const url = new URL(settings.pushConfig?.pushEndpoint ?? '');
+  const { headers, body } = content(settings, delivery);
+  headers.push(['user-agent', 'CloudPubSub-Google']);
+  if (token) headers.push(['authorization', `Bearer ${token}`]);
+  else if (url.username || url.password) {
+    const credentials = Buffer.from(decodeLeniently(`${url.username}:${url.password}`));
+    headers.push(['authorization', `Basic ${credentials.toString('base64')}`]);
+  }
+  return { url, headers, body };
+}
