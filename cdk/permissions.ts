@@ -25,10 +25,11 @@ const CONSUMING = combine(PUBLISHING, {
   write: { PutItem: ['resource'], DeleteItem: ['entry'] },
 });
 
+/** A change can attach a backlog and fill it. */
 const CHANGING_SUBSCRIPTIONS: TableAccess = {
-  read: ['resource'],
+  read: ['resource', 'backlog', 'entry'],
   dueIndex: true,
-  write: { PutItem: ['resource'], UpdateItem: ['resource', 'backlog', 'entry', 'push'] },
+  write: { PutItem: ['resource', 'backlog', 'entry'], UpdateItem: ['resource', 'backlog', 'entry', 'push'] },
 };
 
 const PUBLISHING_KEYS: TableAccess = { read: ['publicKey'], write: {} };
@@ -49,14 +50,12 @@ function combine(...parts: TableAccess[]): TableAccess {
 export const TABLE_ACCESS = {
   publisher: PUBLISHING,
   subscriber: combine(CONSUMING, CHANGING_SUBSCRIPTIONS),
-  admin: combine(CHANGING_SUBSCRIPTIONS, MAKING_KEYS, {
-    read: ['backlog'],
-    write: { PutItem: ['backlog'], DeleteItem: ['resource'] },
-  }),
+  admin: combine(CHANGING_SUBSCRIPTIONS, MAKING_KEYS, { read: [], write: { DeleteItem: ['resource'] } }),
   push: combine(CONSUMING, PUBLISHING_KEYS, MAKING_KEYS, { read: ['privateKey'], write: { UpdateItem: ['push'] } }),
   discovery: PUBLISHING_KEYS,
   maintenance: combine(CHANGING_SUBSCRIPTIONS, {
-    read: ['entry', 'push'],
+    // A seek's filter is applied to the bodies.
+    read: ['push', 'body'],
     write: { DeleteItem: ['resource', 'backlog', 'push'], BatchWriteItem: ['entry'] },
   }),
 };

@@ -8,6 +8,8 @@ import type { Call, Context } from '../service/context.js';
 import { publish } from '../service/publish.js';
 import { pull } from '../service/pull.js';
 import { rotatePushKey } from '../service/push-keys.js';
+import { seek } from '../service/seek.js';
+import * as snapshots from '../service/snapshots.js';
 import { type Stream, streamingPull } from '../service/streaming-pull.js';
 import * as subscriptions from '../service/subscriptions.js';
 import * as topics from '../service/topics.js';
@@ -58,6 +60,7 @@ const IMPLEMENTED = [
   method(Publisher.method.deleteTopic, topics.deleteTopic),
   method(Publisher.method.listTopics, topics.listTopics),
   method(Publisher.method.listTopicSubscriptions, topics.listTopicSubscriptions),
+  method(Publisher.method.listTopicSnapshots, topics.listTopicSnapshots),
   method(Publisher.method.publish, publish),
   method(Publisher.method.detachSubscription, subscriptions.detachSubscription),
   method(Subscriber.method.createSubscription, subscriptions.createSubscription),
@@ -70,6 +73,12 @@ const IMPLEMENTED = [
   streamMethod(Subscriber.method.streamingPull, streamingPull),
   method(Subscriber.method.acknowledge, acknowledge),
   method(Subscriber.method.modifyAckDeadline, modifyAckDeadline),
+  method(Subscriber.method.createSnapshot, snapshots.createSnapshot),
+  method(Subscriber.method.getSnapshot, snapshots.getSnapshot),
+  method(Subscriber.method.updateSnapshot, snapshots.updateSnapshot),
+  method(Subscriber.method.deleteSnapshot, snapshots.deleteSnapshot),
+  method(Subscriber.method.listSnapshots, snapshots.listSnapshots),
+  method(Subscriber.method.seek, seek),
   method(Operations.method.rotatePushKey, rotatePushKey),
 ];
 

@@ -61,6 +61,9 @@ const unacked = (leases: Leases) => [...leases].filter(([, l]) => l.state !== 'a
 export const isFinished = (progress: Progress): boolean =>
   freshCount(progress) === 0 && unacked(progress.leases).length === 0;
 
+export const unackedMembers = ({ members, cursor, leases }: Progress): number[] =>
+  members.filter((index, position) => position >= cursor || (leases.get(index)?.state ?? 'acked') !== 'acked');
+
 export const isRunning = (lease: Lease, nowMs: number): boolean => lease.state === 'open' && lease.endsAtMs > nowMs;
 
 export const holds = (lease: Lease | undefined, { token }: Claim, nowMs: number): boolean =>

@@ -14,16 +14,26 @@ import {
 } from './limits.js';
 import { parseName } from './names.js';
 import { fillPushConfig } from './push-config.js';
-import type { Resource } from './resource.js';
+import type { BacklogOwner } from './resource.js';
 import { checkedDuration, checkLabels, type FieldRules, supportedSettings } from './settings.js';
 
-export interface SubscriptionRecord extends Resource<Subscription> {
+export interface SubscriptionRecord extends BacklogOwner<Subscription> {
   topicUid: string;
   backlogId: string;
   /** The last activity, up to `ACTIVITY_RESOLUTION_MS` early. */
   activeAtMs: number;
-  /** Messages published up to this moment had expired when the retention last changed, and stay so. */
+  /** Since when its retention has been what it is. */
+  retentionSinceMs: number;
+  /** Messages published up to this moment had expired by then, and stay so. */
   expiredUntilMs: number;
+  /** The same for the archive, which outlasts seeks. */
+  archiveExpiredUntilMs?: number;
+  /** The last seek to a snapshot. */
+  restoredAtMs?: number | undefined;
+  /** Set from a seek until its backlog is full. Nothing is delivered meanwhile. */
+  isFilling?: boolean | undefined;
+  /** Archives that are being filled from the backlog, and must get a message before it is acked. */
+  copyingTo?: string[] | undefined;
   /** When a policy last changed so as to make waiting messages ready sooner. */
   hastenedAtMs?: number | undefined;
 }
@@ -35,6 +45,7 @@ export const SUBSCRIPTION_FIELDS: FieldRules = {
   mutable: [
     'labels',
     'push_config',
+    'retain_acked_messages',
     'ack_deadline_seconds',
     'message_retention_duration',
     'expiration_policy',
@@ -108,29 +119,7 @@ export function subscriptionSettings(requested: Subscription, host: { allowsHttp
   return settings;
 }
 
-export function retentionMs({ settings }: SubscriptionRecord): number {
-  return settings.messageRetentionDuration ? durationMs(settings.messageRetentionDuration) : 0;
-}
-
-/** Messages published at or before the returned moment are out of retention. */
-export function retentionCutoffMs(subscription: SubscriptionRecord, nowMs: number): number {
-  return Math.max(subscription.expiredUntilMs, nowMs - retentionMs(subscription));
-}
-
 export function idleExpiryMs({ settings, activeAtMs }: SubscriptionRecord): number {
   const ttl = settings.expirationPolicy?.ttl;
   return ttl ? activeAtMs + ACTIVITY_RESOLUTION_MS + durationMs(ttl) : Number.POSITIVE_INFINITY;
-}
-
-export function isVisible(subscription: SubscriptionRecord, nowMs: number): boolean {
-  return subscription.creatingSinceMs === undefined && nowMs < idleExpiryMs(subscription);
-}
-
-/** A creation takes a few calls. One that has not finished by now has died. */
-const CREATION_LIMIT_MS = MINUTE_MS;
-
-/** Whether the record is left over from an expired subscription, or from a creation that died. */
-export function isDefunct(subscription: SubscriptionRecord, nowMs: number): boolean {
-  const { creatingSinceMs } = subscription;
-  return nowMs >= (creatingSinceMs === undefined ? idleExpiryMs(subscription) : creatingSinceMs + CREATION_LIMIT_MS);
 }

@@ -1,12 +1,16 @@
 import { type Topic, TopicSchema } from './gen/google/pubsub/v1/pubsub_pb.js';
+import { RETENTION_SECONDS } from './limits.js';
 import { parseName } from './names.js';
-import type { Resource } from './resource.js';
-import { checkLabels, type FieldRules, supportedSettings } from './settings.js';
+import type { BacklogOwner } from './resource.js';
+import { checkedDuration, checkLabels, type FieldRules, supportedSettings } from './settings.js';
 
-export type TopicRecord = Resource<Topic>;
+export interface TopicRecord extends BacklogOwner<Topic> {
+  /** The retentions that it has had lately, oldest first, so that a longer one revives nothing. */
+  pastRetentions?: { retentionMs: number; untilMs: number }[];
+}
 
 export const TOPIC_FIELDS: FieldRules = {
-  mutable: ['labels'],
+  mutable: ['labels', 'message_retention_duration'],
   fixed: ['name'],
   ignored: ['state', 'satisfies_pzs'],
 };
@@ -16,5 +20,8 @@ export function topicSettings(requested: Topic): Topic {
   parseName(requested.name, 'topics');
   const settings = supportedSettings(TopicSchema, requested, TOPIC_FIELDS);
   checkLabels(settings.labels);
+  if (settings.messageRetentionDuration) {
+    checkedDuration('message_retention_duration', settings.messageRetentionDuration, RETENTION_SECONDS);
+  }
   return settings;
 }

@@ -18,7 +18,7 @@ export const FORWARDING_LEASE_MS = 30 * SECOND_MS;
 export async function forward(context: Context, subscription: SubscriptionRecord, letters: Delivery[]): Promise<void> {
   const { name, deadLetterPolicy } = subscription.settings;
   const topicName = deadLetterPolicy?.deadLetterTopic ?? '';
-  const topic = await context.store.topics.get(topicName);
+  const topic = await context.store.topics.get(topicName).then((found) => (found?.creatingSinceMs ? undefined : found));
   const copies = new Map<Delivery, MessageContent>();
   for (const letter of letters) {
     try {

@@ -12,7 +12,7 @@ import {
 } from '../model/lanes.js';
 import type { Lane, LaneEntry } from '../store/lanes.js';
 import { FORWARDING_LEASE_MS, forward } from './dead-letters.js';
-import { ROUNDS_PER_CANDIDATE, type Search } from './search.js';
+import { checkCutoff, deleteExpired, ROUNDS_PER_CANDIDATE, type Search } from './search.js';
 import { finishInLane, settle } from './settling.js';
 
 /** Keeps a lane at a few KB when its messages were published one by one. */
@@ -24,12 +24,17 @@ interface Choice {
 }
 
 /** Reads what the key has waiting, removing on the way the entries that are acked or out of retention. */
-async function readQueue({ context, rules, cutoffMs, budget, onePerKey }: Search, lane: Lane) {
+async function readQueue(search: Search, lane: Lane) {
+  const { context, rules, budget, onePerKey } = search;
   const wanted = onePerKey ? 1 : Math.max(1, Math.min(budget.messagesLeft, ENTRIES_PER_DELIVERY));
   const { entries, isAll } = await context.store.lanes.firstEntries(lane, wanted + 1);
-  const expired = entries.filter(({ batch }) => batch.publishTimeMs <= cutoffMs);
+  await checkCutoff(
+    search,
+    entries.map(({ batch }) => batch),
+  );
+  const expired = entries.filter(({ batch }) => batch.publishTimeMs <= search.cutoffMs);
   const complete = lane.open.filter((open) => isComplete(open) && entries.some((e) => findOpen([open], e.place)));
-  await mapConcurrently(expired, (entry) => context.store.entries.delete({ ...entry, backlogId: lane.backlogId }));
+  await deleteExpired(search, expired);
   await finishInLane(context, lane.backlogId, complete, rules);
   const queue = entries.filter((entry) => !expired.includes(entry) && !findOpen(complete, entry.place));
   // An open batch that should have been on this page, and is not queued, is gone for good.

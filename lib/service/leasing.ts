@@ -8,12 +8,13 @@ import { mapConcurrently } from '../model/concurrency.js';
 import type { Delivery } from '../model/delivery.js';
 import { deliveryRules } from '../model/delivery-rules.js';
 import { hasStatus } from '../model/errors.js';
-import { retentionCutoffMs, type SubscriptionRecord } from '../model/subscription.js';
+import { subscriptionCutoffMs } from '../model/retention.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
 import type { Candidate } from '../store/backlog-items.js';
 import type { Context } from './context.js';
 import { leaseFromEntry } from './entry-leasing.js';
 import { leaseFromLane } from './lane-leasing.js';
-import type { LeaseRequest, Search } from './search.js';
+import { checkCutoff, deleteExpired, type LeaseRequest, type Search } from './search.js';
 
 const INDEX_PAGE_ROWS = { min: 16, max: 100 };
 /** Leases run while the reply is gathered, so gathering stops this long after it began. */
@@ -26,7 +27,7 @@ const CONTENTION_MEMORY_MS = 10 * SECOND_MS;
 
 function startSearch(context: Context, request: LeaseRequest): Search {
   const { subscription } = request;
-  const cutoffMs = retentionCutoffMs(subscription, context.clock.nowMs());
+  const cutoffMs = subscriptionCutoffMs(subscription, undefined, context.clock.nowMs());
   return { ...request, context, rules: deliveryRules(subscription.settings), cutoffMs, deliveries: [] };
 }
 
@@ -50,9 +51,33 @@ function reserveWave(candidates: Candidate[], budget: Budget, laneLimit: number)
   return wave;
 }
 
-async function* hintsThen(hints: Candidate[] | undefined, pages: AsyncIterable<Candidate[]>) {
-  if (hints) yield hints;
-  yield* pages;
+const batchesAmong = (candidates: Candidate[]) => candidates.flatMap((one) => ('batch' in one ? [one.batch] : []));
+
+/** Yields pages of candidates, with whether each is short. Entries that are out of retention are deleted instead. */
+async function* candidatePages(
+  search: Search,
+  pageSize: number,
+): AsyncGenerator<{ page: Candidate[]; isShort: boolean }> {
+  const { context, subscription, hints } = search;
+  const untilMs = context.clock.nowMs();
+  const due = (fromMs: number) => context.store.backlogItems.due(subscription.backlogId, { fromMs, untilMs }, pageSize);
+  const sift = async (page: Candidate[]) => {
+    await checkCutoff(search, batchesAmong(page));
+    const isExpired = (one: Candidate): one is { batch: Batch } =>
+      'batch' in one && one.batch.publishTimeMs <= search.cutoffMs;
+    await deleteExpired(search, page.filter(isExpired));
+    return { page: page.filter((one) => !isExpired(one)), isShort: page.length < pageSize };
+  };
+  if (hints) yield sift(hints);
+  for await (const page of due(0)) {
+    const sifted = await sift(page);
+    // No entry is due before it was published, so the other expired rows can be skipped. A lane can be older than its entries.
+    if (sifted.page.length === 0 && !subscription.settings.enableMessageOrdering) {
+      for await (const later of due(search.cutoffMs)) yield sift(later);
+      return;
+    }
+    yield sifted;
+  }
 }
 
 /** Finds and leases messages. The index proposes entries and lanes, and a conditional write on each decides. */
@@ -60,8 +85,10 @@ export class Leasing {
   /** Backlogs on which this instance lately met another, and the batch that it last took from there. */
   readonly #contended = new LRUCache<string, { untilMs: number; lastMessageId?: number }>({ max: 10_000 });
 
-  /** Whatever was leased is returned, even if a later call to AWS fails. */
+  /** Whatever was leased is returned, even if the search for more fails. */
   async lease(context: Context, request: LeaseRequest): Promise<Delivery[]> {
+    const { subscription } = request;
+    if (subscription.isFilling) return [];
     const search = startSearch(context, request);
     try {
       await this.#searchIndex(search);
@@ -69,7 +96,10 @@ export class Leasing {
       if (search.deliveries.length === 0) throw error;
       context.log.warn('A pull was cut short.', { error });
     }
-    return inDeliveryOrder(search.deliveries);
+    if (search.deliveries.length === 0) return [];
+    // A seek may have returned since the subscription was read. What it acked must not go out.
+    const latest = await context.store.subscriptions.get(subscription.settings.name);
+    return latest?.backlogId === subscription.backlogId ? inDeliveryOrder(search.deliveries) : [];
   }
 
   /** Forwards those of these messages that are out of attempts, without waiting for the next pull to find them. */
@@ -81,22 +111,15 @@ export class Leasing {
   }
 
   async #searchIndex(search: Search): Promise<void> {
-    const { context, subscription, budget, cutoffMs, deliveries, sharedBetween = 1 } = search;
-    const { store, clock } = context;
+    const { budget, deliveries, sharedBetween = 1 } = search;
+    const { clock } = search.context;
     const startMs = clock.nowMs();
     const pageSize = Math.min(Math.max(budget.messagesLeft, INDEX_PAGE_ROWS.min), INDEX_PAGE_ROWS.max);
-    // No entry comes due before it is published, so earlier rows are out of retention. A lane can be older than its entries.
-    const period = { fromMs: subscription.settings.enableMessageOrdering ? 0 : cutoffMs, untilMs: startMs };
-    for await (const page of hintsThen(
-      search.hints,
-      store.backlogItems.due(subscription.backlogId, period, pageSize),
-    )) {
-      const candidates = page.filter(
-        (one) => 'lane' in one || one.batch.publishTimeMs <= cutoffMs || budget.canCarry(one.batch),
-      );
-      const batches = candidates.flatMap((one) => ('batch' in one ? [one.batch] : []));
+    for await (const { page, isShort } of candidatePages(search, pageSize)) {
+      const candidates = page.filter((one) => 'lane' in one || budget.canCarry(one.batch));
+      const batches = batchesAmong(candidates);
       const laneCount = candidates.length - batches.length;
-      const isShared = sharedBetween > 1 && page.length < pageSize;
+      const isShared = sharedBetween > 1 && isShort;
       if (isShared && laneCount === 0) budget.shareWith(sharedBetween, sum(batches.map((batch) => batch.messageCount)));
       const laneLimit = Math.min(isShared ? Math.ceil(laneCount / sharedBetween) : laneCount, LANES_PER_WAVE);
       this.#spreadIfContended(search, candidates);
@@ -131,8 +154,6 @@ export class Leasing {
     try {
       if ('lane' in candidate) {
         this.#noteVisit(search, await leaseFromLane(search, candidate.lane));
-      } else if (candidate.batch.publishTimeMs <= search.cutoffMs) {
-        await context.store.entries.delete({ backlogId, batch: candidate.batch });
       } else {
         const outcome = await leaseFromEntry(search, candidate.batch, reserved);
         taken = outcome.taken;

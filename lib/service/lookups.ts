@@ -1,19 +1,25 @@
 import { failedPrecondition, notFound } from '../model/errors.js';
+import { isVisible, type Owner, topicNameOf, topicUidOf } from '../model/owner.js';
 import { isPush } from '../model/push-config.js';
-import { ACTIVITY_RESOLUTION_MS, isVisible, type SubscriptionRecord } from '../model/subscription.js';
+import { ACTIVITY_RESOLUTION_MS, type SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
-import { bestEffort, type Context } from './context.js';
+import type { ResourceStore } from '../store/resources.js';
+import { type Base, bestEffort, type Context } from './context.js';
 
-export async function requireTopic({ store }: Context, name: string): Promise<TopicRecord> {
-  const topic = await store.topics.get(name);
-  if (!topic) throw notFound(name);
-  return topic;
+async function requireVisible<Record extends Owner>({ clock }: Base, resources: ResourceStore<Record>, name: string) {
+  const record = await resources.get(name);
+  if (!record || !isVisible(record, clock.nowMs())) throw notFound(name);
+  return record;
 }
 
-export async function requireSubscription({ store, clock }: Context, name: string): Promise<SubscriptionRecord> {
-  const subscription = await store.subscriptions.get(name);
-  if (!subscription || !isVisible(subscription, clock.nowMs())) throw notFound(name);
-  return subscription;
+export const requireTopic = (base: Base, name: string) => requireVisible(base, base.store.topics, name);
+export const requireSubscription = (base: Base, name: string) => requireVisible(base, base.store.subscriptions, name);
+export const requireSnapshot = (base: Base, name: string) => requireVisible(base, base.store.snapshots, name);
+
+/** Nothing if the topic has been deleted, even if another now has its name. */
+export async function topicOf({ store }: Base, owner: Owner): Promise<TopicRecord | undefined> {
+  const topic = await store.topics.get(topicNameOf(owner));
+  return topic?.uid === topicUidOf(owner) ? topic : undefined;
 }
 
 export function checkAttached({ settings }: SubscriptionRecord): void {

@@ -1,15 +1,22 @@
 import { HOUR_MS, MINUTE_MS } from '../model/clock.js';
-import { isPush } from '../model/push-config.js';
+import { mapConcurrently } from '../model/concurrency.js';
 import {
-  idleExpiryMs,
+  ATTACH_LIMIT_MS,
+  backlogIdsOf,
+  expiryMs,
   isDefunct,
-  retentionCutoffMs,
-  retentionMs,
-  type SubscriptionRecord,
-} from '../model/subscription.js';
+  isSnapshot,
+  isSubscription,
+  type Owner,
+} from '../model/owner.js';
+import { isPush } from '../model/push-config.js';
+import { archiveCutoffMs, retentionMs, subscriptionCutoffMs, topicCutoffMs } from '../model/retention.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
 import type { Backlog, Resume, Visit } from '../store/backlogs.js';
-import { firstVisitMs } from './backlogs.js';
 import type { Context } from './context.js';
+import { advanceFill, endFill } from './fills.js';
+import { topicOf } from './lookups.js';
+import { firstVisitMs, resourcesOf } from './owners.js';
 import { sweepPushes, syncPush } from './push-wake-ups.js';
 
 export type { Visit };
@@ -23,7 +30,7 @@ const LATE_WRITER_GRACE_MS = 15 * MINUTE_MS;
 /** The longest lease and then the longest backoff. After that, nothing is scheduled by an earlier policy. */
 const OLD_POLICY_REACH_MS = 20 * MINUTE_MS;
 
-/** When to come back, where to go on at once, or nothing if the backlog is gone. */
+/** When to come back, where to go on at once, or nothing if there is no reason to. */
 type Outcome = number | Resume | undefined;
 
 /** Runs each minute, and wakes a worker for every visit and every push that is due. */
@@ -46,45 +53,92 @@ export async function visitBacklog(context: Context, wakeUp: Visit): Promise<voi
 }
 
 async function tend(context: Context, backlog: Backlog, resume: Resume): Promise<Outcome> {
-  const { store, clock } = context;
-  const nowMs = clock.nowMs();
-  const owner = await store.subscriptions.get(backlog.owner);
-  if (owner?.backlogId !== backlog.id) {
+  const nowMs = context.clock.nowMs();
+  const resources = resourcesOf(context, backlog.owner);
+  const owner = await resources.get(backlog.owner);
+  if (owner?.preparing?.backlogId === backlog.id) {
+    if (nowMs < owner.preparing.sinceMs + ATTACH_LIMIT_MS) return firstVisitMs(nowMs);
+    await resources.update(owner, { preparing: undefined });
+    return {};
+  }
+  if (!owner || !backlogIdsOf(owner).includes(backlog.id)) {
     const outcome = await retire(context, backlog);
-    if (outcome === undefined) await store.backlogs.delete(backlog);
+    if (outcome === undefined) await context.store.backlogs.delete(backlog);
     return outcome;
   }
   if (isDefunct(owner, nowMs)) {
-    await store.subscriptions.deleteIfUnchanged(owner);
+    await resources.deleteIfUnchanged(owner);
     return {};
   }
   if (owner.creatingSinceMs !== undefined) return firstVisitMs(nowMs);
-  const latestMs = Math.min(idleExpiryMs(owner), nowMs + Math.min(retentionMs(owner), LONGEST_VISIT_INTERVAL_MS));
+  const intervalMs = Math.min(
+    isSnapshot(owner) ? Number.POSITIVE_INFINITY : retentionMs(owner),
+    LONGEST_VISIT_INTERVAL_MS,
+  );
+  const latestMs = Math.min(expiryMs(owner), nowMs + intervalMs);
   // A detached subscription keeps its empty backlog, whose visits are what expires it.
-  if (owner.settings.detached) return (await retire(context, backlog)) ?? latestMs;
-  if (!resume.hastening && !resume.erasing && (backlog.pushes || isPush(owner.settings)))
-    await syncPush(context, owner);
-  return (await keepUp(context, owner, resume, nowMs)) ?? latestMs;
+  if (isSubscription(owner) && owner.settings.detached) return (await retire(context, backlog)) ?? latestMs;
+  if (backlog.fill) {
+    await advanceFill(context, backlog);
+    return {};
+  }
+  return (await keepUp(context, backlog, owner, resume, nowMs)) ?? latestMs;
 }
 
-async function keepUp({ store }: Context, owner: SubscriptionRecord, resume: Resume, nowMs: number): Promise<Outcome> {
-  const sincePolicyChangeMs = nowMs - (owner.hastenedAtMs ?? 0);
-  if (sincePolicyChangeMs < OLD_POLICY_REACH_MS && !resume.erasing) {
-    const hastening = await store.backlogItems.hastenSome(owner.backlogId, nowMs, resume.hastening);
-    if (hastening) return { hastening };
-  }
-  const erasing = await store.backlogItems.eraseSome(owner.backlogId, retentionCutoffMs(owner, nowMs), resume.erasing);
+/** Whether a fill still needs the backlog as it is. */
+async function isPinned({ store }: Context, backlog: Backlog): Promise<boolean> {
+  const live = await mapConcurrently(store.backlogs.pinsOf(backlog), async (target) => {
+    if ((await store.backlogs.get(target))?.fill) return true;
+    await store.backlogs.unpin(backlog, target);
+  });
+  return live.includes(true);
+}
+
+async function cutoffOf(context: Context, backlog: Backlog, owner: Owner, nowMs: number): Promise<number | undefined> {
+  if (isSnapshot(owner)) return undefined;
+  if (!isSubscription(owner)) return topicCutoffMs(owner, nowMs);
+  const cutoff = backlog.kind === 'pulled' ? subscriptionCutoffMs : archiveCutoffMs;
+  return cutoff(owner, await topicOf(context, owner), nowMs);
+}
+
+async function keepUp(
+  context: Context,
+  backlog: Backlog,
+  owner: Owner,
+  resume: Resume,
+  nowMs: number,
+): Promise<Outcome> {
+  const pulled = backlog.kind === 'pulled' && isSubscription(owner) ? owner : undefined;
+  const hastening = pulled && !resume.erasing && (await followSettings(context, backlog, pulled, resume));
+  if (hastening) return { hastening };
+  if (await isPinned(context, backlog)) return firstVisitMs(nowMs);
+  const cutoffMs = await cutoffOf(context, backlog, owner, nowMs);
+  const erasing =
+    cutoffMs !== undefined && (await context.store.backlogItems.eraseSome(backlog.id, cutoffMs, resume.erasing));
   if (erasing) return { erasing };
   // Requests that were in flight, and rows that the index had not yet shown, still follow the old policy.
-  if (sincePolicyChangeMs < MINUTE_MS / 2) return firstVisitMs(nowMs);
+  if (nowMs - (pulled?.hastenedAtMs ?? 0) < MINUTE_MS / 2) return firstVisitMs(nowMs);
+}
+
+/** Sees to what a change of push configuration or retry policy calls for. Returns where to go on, if anywhere. */
+async function followSettings(context: Context, backlog: Backlog, subscription: SubscriptionRecord, resume: Resume) {
+  const nowMs = context.clock.nowMs();
+  if (!resume.hastening && (backlog.pushes || isPush(subscription.settings))) await syncPush(context, subscription);
+  if (nowMs - (subscription.hastenedAtMs ?? 0) >= OLD_POLICY_REACH_MS) return undefined;
+  return context.store.backlogItems.hastenSome(backlog.id, nowMs, resume.hastening);
 }
 
 /** Takes the backlog off its topic and empties it. Returns nothing once no writer can still reach it. */
-async function retire({ store, clock }: Context, backlog: Backlog): Promise<Outcome> {
+async function retire(context: Context, claimed: Backlog): Promise<Outcome> {
+  const { store, clock } = context;
   const nowMs = clock.nowMs();
-  if (backlog.retiredAtMs === undefined) await store.backlogs.retire(backlog, nowMs);
+  // No pin can be added after this write, and it returns those that were.
+  const backlog = await store.backlogs.retire(claimed, nowMs);
+  if (!backlog) return undefined;
+  if (backlog.fill) await endFill(context, backlog, backlog.fill);
   await store.topics.raiseRevision(backlog.topicName, backlog.topicUid);
-  await store.pushStates.delete({ subscription: backlog.owner, backlogId: backlog.id });
+  if (backlog.kind === 'pulled') await store.pushStates.delete({ subscription: backlog.owner, backlogId: backlog.id });
+  if (await isPinned(context, backlog)) return firstVisitMs(nowMs);
   if (await store.backlogItems.eraseSome(backlog.id)) return {};
   const lastWriteMs = (backlog.retiredAtMs ?? nowMs) + LATE_WRITER_GRACE_MS;
   return nowMs < lastWriteMs ? lastWriteMs : undefined;

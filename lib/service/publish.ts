@@ -95,12 +95,13 @@ async function addToBacklogs(context: Context, backlogs: Backlog[], batches: Out
       await store.entries.add(
         { backlogId: backlog.id, batch, place: lane ? order : undefined },
         { body, members, order },
+        backlog.kind,
       );
     };
     // A key's entries land in order, because a pull may take whichever are there.
     await mapConcurrently(wanted, addEntry, lane ? 1 : undefined);
     if (lane) await store.lanes.announce({ backlogId: backlog.id, lane }, clock.nowMs());
-    waitingRoom.wake(backlog.owner);
+    if (backlog.kind === 'pulled') waitingRoom.wake(backlog.owner);
     if (backlog.pushes) {
       const hints = lane ? [{ lane }] : wanted.map(({ outgoing: { batch } }) => ({ batch }));
       await bestEffort(

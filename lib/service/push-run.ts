@@ -195,12 +195,16 @@ export class PushRun {
     const acked = answers.filter(({ failure }) => !failure).map(({ attempt }) => attempt.delivery);
     const failed = answers.filter(({ failure }) => failure).map(({ attempt }) => attempt.delivery);
     if (!signal?.aborted) for (const { attempt, failure } of answers) this.#adjustPace(attempt, failure);
+    if (answers.length === 0) return;
+    // Read afresh, since a snapshot may have begun, or a seek happened, while the requests were out.
+    const subscription = await context.store.subscriptions.get(this.#address.subscription);
+    if (subscription?.backlogId !== this.#address.backlogId) return;
     if (acked.length > 0) {
-      await ack(context, this.#subscription, acked);
-      await recordActivity(context, this.#subscription);
+      await ack(context, subscription, acked);
+      await recordActivity(context, subscription);
     }
     // A request that was cut off by stopping is not the endpoint's failure.
-    if (failed.length > 0) await (signal?.aborted ? giveBack : nack)(context, this.#subscription, failed);
+    if (failed.length > 0) await (signal?.aborted ? giveBack : nack)(context, subscription, failed);
     // These are due again before the index can know.
     for (const { place } of [...acked, ...failed]) if (place) this.#hints.push({ lane: place.lane });
   }

@@ -1,11 +1,12 @@
 // When a push worker is woken. A wake-up is skipped while a worker runs or a pause lasts, since whoever set that
 // state sends the next one. So an outage costs one wake-up a pause, however much is published.
 import { mapConcurrently } from '../model/concurrency.js';
+import { isVisible } from '../model/owner.js';
 import { isPush } from '../model/push-config.js';
-import { isVisible, retentionCutoffMs, type SubscriptionRecord } from '../model/subscription.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
 import type { PushAddress, PushState, PushWakeUp } from '../store/push-states.js';
-import { backlogOf } from './backlogs.js';
 import type { Base } from './context.js';
+import { addressOf } from './owners.js';
 
 /** Enough for a whole publish of small messages, and far below SQS's limit. */
 const MOST_HINTS = 10;
@@ -36,7 +37,7 @@ export async function readPushing(
 ): Promise<SubscriptionRecord | undefined> {
   const found = await store.subscriptions.get(address.subscription);
   const isCurrent = found?.backlogId === address.backlogId && isVisible(found, clock.nowMs());
-  return isCurrent && isPush(found.settings) && !found.settings.detached ? found : undefined;
+  return isCurrent && isPush(found.settings) && !found.settings.detached && !found.isFilling ? found : undefined;
 }
 
 /** Brings what publishers and the sweep know into line with the subscription's push configuration. */
@@ -44,16 +45,10 @@ export async function syncPush(base: Base, subscription: SubscriptionRecord, isN
   const { store } = base;
   const pushes = isPush(subscription.settings);
   if (pushes) await store.pushStates.ensure(pushAddressOf(subscription), { isNewEndpoint });
-  await store.backlogs.setPushes(backlogOf(subscription), pushes, subscription.revision);
+  await store.backlogs.setPushes(addressOf(subscription, subscription.backlogId), pushes, subscription.revision);
   await store.topics.raiseRevision(subscription.settings.topic, subscription.topicUid);
   if (pushes) await sendWakeUp(base, { ...pushAddressOf(subscription), isFollowUp: true });
 }
-
-export const nextDueMs = ({ store, clock }: Base, subscription: SubscriptionRecord): Promise<number> =>
-  store.backlogItems.firstDueMs(
-    subscription.backlogId,
-    subscription.settings.enableMessageOrdering ? 0 : retentionCutoffMs(subscription, clock.nowMs()),
-  );
 
 /** Restarts whatever a lost wake-up or a dead worker left waiting. */
 export async function sweepPushes(base: Base): Promise<void> {
@@ -63,7 +58,8 @@ export async function sweepPushes(base: Base): Promise<void> {
       const subscription = await readPushing(base, address).catch((error) => {
         base.log.error('The sweep could not read a push subscription.', { subscription: address.subscription, error });
       });
-      if (subscription && (await nextDueMs(base, subscription)) <= clock.nowMs()) await wakeIfIdle(base, address);
+      if (subscription && (await store.backlogItems.firstDueMs(address.backlogId)) <= clock.nowMs())
+        await wakeIfIdle(base, address);
     });
   }
 }

@@ -6,7 +6,7 @@ import { Sender } from '../webhook/sender.js';
 import type { Context } from './context.js';
 import { PushRun, WORKER_LEASE_MS } from './push-run.js';
 import { PushTokens } from './push-tokens.js';
-import { nextDueMs, readPushing, sendWakeUp } from './push-wake-ups.js';
+import { readPushing, sendWakeUp } from './push-wake-ups.js';
 
 export interface PusherOptions {
   /** The `iss` of push tokens: the address under which the discovery document is served. */
@@ -30,7 +30,7 @@ export function createPusher(context: Context, { issuer, guard }: PusherOptions)
     async handle({ hints = [], isFollowUp, ...address }: PushWakeUp, signal?: AbortSignal): Promise<void> {
       const subscription = await readPushing(context, address);
       if (!subscription) return;
-      const waitMs = hints.length > 0 ? 0 : (await nextDueMs(context, subscription)) - clock.nowMs();
+      const waitMs = hints.length > 0 ? 0 : (await store.backlogItems.firstDueMs(address.backlogId)) - clock.nowMs();
       if (waitMs > 0) {
         if (isFollowUp && waitMs <= LONGEST_TIMER_MS) await sendWakeUp(context, address, waitMs);
         return;

@@ -1,9 +1,14 @@
+import type { Batch } from '../model/batch.js';
 import type { Budget } from '../model/budget.js';
+import { mapConcurrently } from '../model/concurrency.js';
 import type { Delivery } from '../model/delivery.js';
 import type { DeliveryRules } from '../model/delivery-rules.js';
+import { subscriptionCutoffMs } from '../model/retention.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
-import type { Candidate } from '../store/backlog-items.js';
+import type { Candidate, EntryAddress } from '../store/backlog-items.js';
 import type { Context } from './context.js';
+import { preserve } from './copying.js';
+import { topicOf } from './lookups.js';
 
 export interface LeaseRequest {
   subscription: SubscriptionRecord;
@@ -21,11 +26,30 @@ export interface LeaseRequest {
 export interface Search extends LeaseRequest {
   context: Context;
   rules: DeliveryRules;
-  /** Messages published up to this moment are out of retention. */
+  /** Messages published up to this moment are out of retention, once `checkCutoff` has seen them. */
   cutoffMs: number;
+  /** The topic, whose retention may be the longer, is read only if a message is older than the subscription's. */
+  hasReadTopic?: boolean;
   /** What has been leased so far. */
   deliveries: Delivery[];
 }
 
 /** Bounds the work on one entry or lane that others keep changing. What is left stays due. */
 export const ROUNDS_PER_CANDIDATE = 5;
+
+export async function checkCutoff(search: Search, batches: readonly Batch[]): Promise<void> {
+  const { context, subscription } = search;
+  if (search.hasReadTopic || batches.every((batch) => batch.publishTimeMs > search.cutoffMs)) return;
+  const topic = await topicOf(context, subscription);
+  search.cutoffMs = Math.min(search.cutoffMs, subscriptionCutoffMs(subscription, topic, context.clock.nowMs()));
+  search.hasReadTopic = true;
+}
+
+export async function deleteExpired(
+  { context, subscription }: Search,
+  expired: readonly Omit<EntryAddress, 'backlogId'>[],
+) {
+  const addresses = expired.map(({ batch, place }) => ({ backlogId: subscription.backlogId, batch, place }));
+  await preserve(context, subscription, addresses);
+  await mapConcurrently(addresses, (address) => context.store.entries.delete(address));
+}

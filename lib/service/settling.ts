@@ -1,4 +1,5 @@
 // Acks, extensions and nacks, applied to the entries and lanes that hold the leases.
+
 import type { MessageRef } from '../model/ack-id.js';
 import { batchKey } from '../model/batch.js';
 import { groupBy } from '../model/collections.js';
@@ -7,8 +8,10 @@ import { type DeliveryRules, deliveryRules } from '../model/delivery-rules.js';
 import { findOpen, isComplete, laneReadyAtMs, type OpenBatch, type Place, settleLane } from '../model/lanes.js';
 import { holds, isFinished, type Refusal, type Settlement, settleLeases, withChanges } from '../model/leases.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
+import type { EntryAddress } from '../store/backlog-items.js';
 import type { Entry } from '../store/entries.js';
 import type { Base } from './context.js';
+import { preserve } from './copying.js';
 
 type Group<Ref> = [Ref, ...Ref[]];
 type InLane<Ref> = Ref & { place: Place };
@@ -21,6 +24,16 @@ function byHolder<Ref extends MessageRef>({ backlogId }: SubscriptionRecord, ref
   return [...groupBy(current, (ref) => ref.place?.lane ?? batchKey(ref.batch)).values()];
 }
 
+/** In a lane, an ack can also make earlier acks of other batches count. */
+async function entriesTouchedBy({ store }: Base, subscription: SubscriptionRecord, refs: readonly MessageRef[]) {
+  const touched = await mapConcurrently(byHolder(subscription, refs), async ([ref]): Promise<EntryAddress[]> => {
+    if (!ref.place) return [ref];
+    const lane = await store.lanes.get({ backlogId: ref.backlogId, lane: ref.place.lane });
+    return (lane?.open ?? []).map(({ batch, place }) => ({ backlogId: ref.backlogId, batch, place }));
+  });
+  return touched.flat();
+}
+
 /** Returns the claims that had no effect, and why. */
 export async function settle<Ref extends MessageRef>(
   base: Base,
@@ -29,6 +42,9 @@ export async function settle<Ref extends MessageRef>(
   how: Settlement,
 ): Promise<Map<Ref, Refusal>> {
   const rules = deliveryRules(subscription.settings);
+  if (how.kind === 'ack' && subscription.copyingTo?.length) {
+    await preserve(base, subscription, await entriesTouchedBy(base, subscription, refs));
+  }
   const refusals = await mapConcurrently(byHolder(subscription, refs), (group) =>
     untilSettled<Iterable<[Ref, Refusal]>>(base.clock, () =>
       isInLane(group) ? settleInLane(base, group, how, rules) : settleInEntry(base, group, how, rules),
@@ -58,9 +74,14 @@ async function settleInEntry<Ref extends MessageRef>(
     await entries.delete(address);
     return [];
   }
-  const entry = await entries.get(address);
-  const nowMs = base.clock.nowMs();
-  const { changes, refusals } = settleLeases(entry?.leases ?? new Map(), refs, how, { rules, nowMs });
+  const judge = (entry: Entry | undefined) => {
+    const nowMs = base.clock.nowMs();
+    return { entry, nowMs, ...settleLeases(entry?.leases ?? new Map(), refs, how, { rules, nowMs }) };
+  };
+  // The remembered entry saves a read, but only if every claim leads to a write that checks it.
+  const guess = judge(entries.recall(address));
+  const { entry, nowMs, changes, refusals } =
+    guess.changes.size === refs.length ? guess : judge(await entries.get(address));
   if (!entry?.body) return refusals;
   if (isFinished({ ...entry, leases: withChanges(entry.leases, changes) })) {
     if (!rules.exactlyOnce) await entries.delete(entry);

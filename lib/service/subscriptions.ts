@@ -1,7 +1,7 @@
 import { create, toJsonString } from '@bufbuild/protobuf';
-import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { TRY_AGAIN, untilSettled } from '../model/concurrency.js';
 import { deliveryRules, mayHasten } from '../model/delivery-rules.js';
-import { alreadyExists, invalidArgument } from '../model/errors.js';
+import { invalidArgument } from '../model/errors.js';
 import {
   type DeleteSubscriptionRequest,
   type DetachSubscriptionRequest,
@@ -15,96 +15,72 @@ import {
   type UpdateSubscriptionRequest,
 } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { newUid } from '../model/ids.js';
-import { DELETED_TOPIC, parseProject } from '../model/names.js';
-import { takePage } from '../model/paging.js';
+import { DELETED_TOPIC } from '../model/names.js';
 import { isPush } from '../model/push-config.js';
+import { subscriptionCutoffMs } from '../model/retention.js';
 import { maskedUpdate } from '../model/settings.js';
-import {
-  isDefunct,
-  isVisible,
-  retentionCutoffMs,
-  SUBSCRIPTION_FIELDS,
-  type SubscriptionRecord,
-  subscriptionSettings,
-} from '../model/subscription.js';
+import { SUBSCRIPTION_FIELDS, type SubscriptionRecord, subscriptionSettings } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
-import { backlogOf, changeOwner, firstVisitMs } from './backlogs.js';
 import { bestEffort, type Context } from './context.js';
-import { checkAttached, requireSubscription, requireTopic } from './lookups.js';
-import { pushAddressOf, syncPush } from './push-wake-ups.js';
+import { startFill, stillFilling } from './fills.js';
+import { listWithTopics } from './listing.js';
+import { checkAttached, requireSubscription, requireTopic, topicOf } from './lookups.js';
+import { addBacklog, addressOf, attach, type BacklogPlan, changeOwner, createOwner, PLAIN_ARCHIVE } from './owners.js';
+import { syncPush } from './push-wake-ups.js';
 
-/** The subscription as the API shows it, given whatever now has its topic's name. */
-function present({ settings, topicUid }: SubscriptionRecord, topic: TopicRecord | undefined): Subscription {
+/** The subscription as the API shows it. */
+function present({ settings }: SubscriptionRecord, topic: TopicRecord | undefined): Subscription {
   return {
     ...settings,
-    topic: topic?.uid === topicUid ? settings.topic : DELETED_TOPIC,
+    topic: topic ? settings.topic : DELETED_TOPIC,
+    topicMessageRetentionDuration: topic?.settings.messageRetentionDuration,
     pushConfig: settings.pushConfig ?? create(PushConfigSchema),
     state: Subscription_State.ACTIVE,
   };
 }
 
-async function show({ store }: Context, subscription: SubscriptionRecord): Promise<Subscription> {
-  return present(subscription, await store.topics.get(subscription.settings.topic));
-}
+const show = async (context: Context, record: SubscriptionRecord) => present(record, await topicOf(context, record));
+
+export const pulledPlan = ({ settings }: SubscriptionRecord): BacklogPlan => ({
+  kind: 'pulled',
+  filter: settings.filter,
+  ordered: settings.enableMessageOrdering,
+  pushes: isPush(settings),
+});
+
+const archivePlan = ({ settings }: SubscriptionRecord): BacklogPlan => ({ ...PLAIN_ARCHIVE, filter: settings.filter });
 
 async function checkDeadLetterTopic(context: Context, settings: Subscription, before?: Subscription): Promise<void> {
   const name = settings.deadLetterPolicy?.deadLetterTopic;
   if (name !== undefined && name !== before?.deadLetterPolicy?.deadLetterTopic) await requireTopic(context, name);
 }
 
-/** Attaches the backlog, and only then shows the subscription. Anyone may repeat this for a creator that died. */
-async function finishCreating({ store, clock }: Context, subscription: SubscriptionRecord): Promise<void> {
-  const { topic: topicName, filter, enableMessageOrdering: ordered } = subscription.settings;
-  const pushes = isPush(subscription.settings);
-  await store.backlogs.add({
-    ...backlogOf(subscription),
-    topicName,
-    filter,
-    ordered,
-    pushes,
-    dueAtMs: firstVisitMs(clock.nowMs()),
-  });
-  if (pushes) await store.pushStates.ensure(pushAddressOf(subscription), { isNewEndpoint: false });
-  if (await store.topics.raiseRevision(topicName, subscription.topicUid)) {
-    await store.subscriptions.update(subscription, { creatingSinceMs: undefined });
-  } else {
-    await store.subscriptions.deleteIfUnchanged(subscription);
-  }
-}
-
 export async function createSubscription(context: Context, request: Subscription): Promise<Subscription> {
-  const { store, clock } = context;
   const settings = subscriptionSettings(request, context);
   if (settings.detached) throw invalidArgument('A subscription cannot be created detached. Leave `detached` unset.');
   await checkDeadLetterTopic(context, settings);
-  const ownUids = new Set<string>();
-  return untilSettled(clock, async () => {
-    const topic = await requireTopic(context, settings.topic);
-    const nowMs = clock.nowMs();
-    const uid = newUid();
-    ownUids.add(uid);
-    let stored = await store.subscriptions.insert({
-      uid,
+  let topic: TopicRecord | undefined;
+  const draft = async (): Promise<SubscriptionRecord> => {
+    topic = await requireTopic(context, settings.topic);
+    const nowMs = context.clock.nowMs();
+    return {
+      uid: newUid(),
       revision: 0,
       settings,
       topicUid: topic.uid,
       backlogId: newUid(),
+      archiveId: settings.retainAckedMessages ? newUid() : undefined,
       creatingSinceMs: nowMs,
       activeAtMs: nowMs,
+      retentionSinceMs: nowMs,
       expiredUntilMs: 0,
-    });
-    if (stored && isDefunct(stored, nowMs)) {
-      await store.subscriptions.deleteIfUnchanged(stored);
-      return TRY_AGAIN;
-    }
-    if (stored?.creatingSinceMs !== undefined) {
-      await finishCreating(context, stored);
-      stored = await store.subscriptions.get(settings.name);
-    }
-    if (!stored || stored.creatingSinceMs !== undefined) return TRY_AGAIN;
-    if (!ownUids.has(stored.uid)) throw alreadyExists(settings.name);
-    return present(stored, topic);
-  });
+    };
+  };
+  const attachAll = async (record: SubscriptionRecord) => {
+    if (record.archiveId) await attach(context, record, record.archiveId, archivePlan(record));
+    return (await attach(context, record, record.backlogId, pulledPlan(record))).topicExists;
+  };
+  return present(await createOwner(context, context.store.subscriptions, draft, attachAll), topic);
 }
 
 export async function getSubscription(context: Context, request: GetSubscriptionRequest): Promise<Subscription> {
@@ -122,21 +98,52 @@ async function followChange(context: Context, before: Subscription, updated: Sub
   if (was !== is && !settings.detached) await syncPush(context, updated, true);
 }
 
+/** From now on acked messages are kept, and that includes the ones that are waiting. */
+async function startRetainingAcked(
+  context: Context,
+  owner: SubscriptionRecord,
+  changesTo: (latest: SubscriptionRecord) => Partial<SubscriptionRecord>,
+): Promise<SubscriptionRecord | undefined> {
+  if (owner.isFilling) throw stillFilling(owner.settings.name);
+  const sources = [{ ...addressOf(owner, owner.backlogId), fromMs: 0, isFiltered: true }];
+  const updated = await addBacklog(context, context.store.subscriptions, {
+    owner,
+    plan: { ...archivePlan(owner), fill: { sources, finishedSources: 0 } },
+    commit: (latest, archiveId) => ({
+      ...changesTo(latest),
+      archiveId,
+      copyingTo: [...(latest.copyingTo ?? []), archiveId],
+    }),
+  });
+  if (updated?.archiveId) await startFill(context, addressOf(updated, updated.archiveId));
+  return updated;
+}
+
 function changeSettings(context: Context, name: string, change: (settings: Subscription) => Subscription) {
   const { store, clock } = context;
   return untilSettled(clock, async () => {
     const subscription = await requireSubscription(context, name);
+    const topic = await topicOf(context, subscription);
     const nowMs = clock.nowMs();
-    const settings = subscriptionSettings(change(subscription.settings), context);
-    await checkDeadLetterTopic(context, settings, subscription.settings);
-    const hastens = mayHasten(deliveryRules(subscription.settings), deliveryRules(settings));
-    const write = async () => {
-      const updated = await store.subscriptions.update(subscription, {
+    const changesTo = (record: SubscriptionRecord) => {
+      const settings = subscriptionSettings(change(record.settings), context);
+      const hastens = mayHasten(deliveryRules(record.settings), deliveryRules(settings));
+      return {
         settings,
-        expiredUntilMs: retentionCutoffMs(subscription, nowMs),
+        archiveId: settings.retainAckedMessages ? record.archiveId : undefined,
+        expiredUntilMs: subscriptionCutoffMs(record, topic, nowMs),
+        retentionSinceMs: nowMs,
         activeAtMs: nowMs,
-        hastenedAtMs: hastens ? nowMs : subscription.hastenedAtMs,
-      });
+        hastenedAtMs: hastens ? nowMs : record.hastenedAtMs,
+      };
+    };
+    const changes = changesTo(subscription);
+    const { settings } = changes;
+    await checkDeadLetterTopic(context, settings, subscription.settings);
+    const write = async () => {
+      const updated = await (settings.retainAckedMessages && !changes.archiveId && !settings.detached
+        ? startRetainingAcked(context, subscription, changesTo)
+        : store.subscriptions.update(subscription, changes));
       if (updated)
         await bestEffort(context, 'apply a change at once', followChange(context, subscription.settings, updated));
       return updated;
@@ -173,20 +180,7 @@ export async function detachSubscription(context: Context, request: DetachSubscr
   );
 }
 
-export async function listSubscriptions({ store, clock }: Context, request: ListSubscriptionsRequest) {
-  const project = parseProject(request.project);
-  const list = `${request.project}/subscriptions`;
-  const page = await takePage<SubscriptionRecord>(list, request, async function* (afterId, count) {
-    for await (const [id, subscription] of store.subscriptions.list(project, afterId, count)) {
-      if (isVisible(subscription, clock.nowMs())) yield [id, subscription];
-    }
-  });
-  const topicNames = new Set(page.items.map(({ settings }) => settings.topic));
-  const topics = new Map(
-    await mapConcurrently(topicNames, async (name) => [name, await store.topics.get(name)] as const),
-  );
-  return {
-    subscriptions: page.items.map((subscription) => present(subscription, topics.get(subscription.settings.topic))),
-    nextPageToken: page.nextPageToken,
-  };
+export async function listSubscriptions(context: Context, request: ListSubscriptionsRequest) {
+  const { items, nextPageToken } = await listWithTopics(context, context.store.subscriptions, request, present);
+  return { subscriptions: items, nextPageToken };
 }

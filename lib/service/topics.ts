@@ -1,9 +1,9 @@
 import { create } from '@bufbuild/protobuf';
-import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
-import { alreadyExists } from '../model/errors.js';
+import { TRY_AGAIN, untilSettled } from '../model/concurrency.js';
 import {
   type DeleteTopicRequest,
   type GetTopicRequest,
+  type ListTopicSnapshotsRequest,
   type ListTopicSubscriptionsRequest,
   type ListTopicsRequest,
   type Topic,
@@ -11,19 +11,25 @@ import {
   type UpdateTopicRequest,
 } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { newUid } from '../model/ids.js';
-import { parseProject } from '../model/names.js';
-import { takePage } from '../model/paging.js';
+import { endRetentionPeriod, retentionMs } from '../model/retention.js';
 import { maskedUpdate } from '../model/settings.js';
-import { isVisible } from '../model/subscription.js';
-import { TOPIC_FIELDS, topicSettings } from '../model/topic.js';
+import { TOPIC_FIELDS, type TopicRecord, topicSettings } from '../model/topic.js';
 import type { Context } from './context.js';
+import { listOfTopic, listVisible } from './listing.js';
 import { requireTopic } from './lookups.js';
+import { addBacklog, attach, changeOwner, createOwner, PLAIN_ARCHIVE } from './owners.js';
 
-export async function createTopic({ store, clock }: Context, request: Topic): Promise<Topic> {
-  const topic = { uid: newUid(), revision: 0, settings: topicSettings(request) };
-  const stored = await untilSettled(clock, async () => (await store.topics.insert(topic)) ?? TRY_AGAIN);
-  if (stored.uid !== topic.uid) throw alreadyExists(request.name);
-  return topic.settings;
+export async function createTopic(context: Context, request: Topic): Promise<Topic> {
+  const settings = topicSettings(request);
+  const draft = async (): Promise<TopicRecord> => ({
+    uid: newUid(),
+    revision: 0,
+    settings,
+    ...(settings.messageRetentionDuration && { archiveId: newUid(), creatingSinceMs: context.clock.nowMs() }),
+  });
+  const attachArchive = async (topic: TopicRecord) =>
+    topic.archiveId === undefined || (await attach(context, topic, topic.archiveId, PLAIN_ARCHIVE)).topicExists;
+  return (await createOwner(context, context.store.topics, draft, attachArchive)).settings;
 }
 
 export async function getTopic(context: Context, request: GetTopicRequest): Promise<Topic> {
@@ -31,41 +37,47 @@ export async function getTopic(context: Context, request: GetTopicRequest): Prom
 }
 
 export async function updateTopic(context: Context, request: UpdateTopicRequest): Promise<Topic> {
-  const changes = request.topic ?? create(TopicSchema);
-  const applyMask = maskedUpdate(TopicSchema, changes, request.updateMask, TOPIC_FIELDS);
-  return untilSettled(context.clock, async () => {
-    const topic = await requireTopic(context, changes.name);
+  const { store, clock } = context;
+  const requested = request.topic ?? create(TopicSchema);
+  const applyMask = maskedUpdate(TopicSchema, requested, request.updateMask, TOPIC_FIELDS);
+  const changesTo = (topic: TopicRecord, newArchiveId?: string) => {
     const settings = topicSettings(applyMask(topic.settings));
-    return (await context.store.topics.update(topic, { settings })) ? settings : TRY_AGAIN;
+    const isSameRetention = retentionMs({ settings }) === retentionMs(topic);
+    return {
+      settings,
+      archiveId: settings.messageRetentionDuration && (newArchiveId ?? topic.archiveId),
+      pastRetentions: isSameRetention ? topic.pastRetentions : endRetentionPeriod(topic, clock.nowMs()),
+    };
+  };
+  const updated = await untilSettled(clock, async () => {
+    const topic = await requireTopic(context, requested.name);
+    const changes = changesTo(topic);
+    const write = () =>
+      changes.settings.messageRetentionDuration && !topic.archiveId
+        ? addBacklog(context, store.topics, { owner: topic, plan: PLAIN_ARCHIVE, commit: changesTo })
+        : store.topics.update(topic, changes);
+    return (await changeOwner(context, topic, write)) ?? TRY_AGAIN;
   });
+  return updated.settings;
 }
 
-/** The topic's backlogs belong to their subscriptions, and go when those do. */
+/** Its subscriptions and snapshots keep their backlogs. */
 export async function deleteTopic(context: Context, request: DeleteTopicRequest): Promise<void> {
-  await context.store.topics.delete(await requireTopic(context, request.topic));
+  const topic = await requireTopic(context, request.topic);
+  await changeOwner(context, topic, () => context.store.topics.delete(topic));
 }
 
-export async function listTopics({ store }: Context, request: ListTopicsRequest) {
-  const project = parseProject(request.project);
-  const { items, nextPageToken } = await takePage(`${request.project}/topics`, request, (afterId, count) =>
-    store.topics.list(project, afterId, count),
-  );
+export async function listTopics(context: Context, request: ListTopicsRequest) {
+  const { items, nextPageToken } = await listVisible(context, context.store.topics, request);
   return { topics: items.map((topic) => topic.settings), nextPageToken };
 }
 
 export async function listTopicSubscriptions(context: Context, request: ListTopicSubscriptionsRequest) {
-  const { store, clock } = context;
-  const topic = await requireTopic(context, request.topic);
-  const page = await takePage<string>(`${request.topic}/subscriptions`, request, async function* (afterName, count) {
-    for await (const backlogs of store.backlogs.list(topic.uid, afterName, count)) {
-      // A backlog outlasts its owner for a while, so the subscription has the last word.
-      const names = await mapConcurrently(backlogs, async ({ owner, id }) => {
-        const subscription = await store.subscriptions.get(owner);
-        const attached = subscription?.backlogId === id && !subscription.settings.detached;
-        return attached && isVisible(subscription, clock.nowMs()) ? [owner] : [];
-      });
-      for (const name of names.flat()) yield [name, name];
-    }
-  });
-  return { subscriptions: page.items, nextPageToken: page.nextPageToken };
+  const { items, nextPageToken } = await listOfTopic(context, 'subscriptions', request);
+  return { subscriptions: items, nextPageToken };
+}
+
+export async function listTopicSnapshots(context: Context, request: ListTopicSnapshotsRequest) {
+  const { items, nextPageToken } = await listOfTopic(context, 'snapshots', request);
+  return { snapshots: items, nextPageToken };
 }

@@ -1,10 +1,12 @@
 // Where a backlog's entries and lanes stand in the table, and how to go through all of them.
+
 import { crc32 } from 'node:zlib';
 import { type Batch, batchKey, batchKeyFloor, parseBatchKey } from '../model/batch.js';
 import { range } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Place } from '../model/lanes.js';
 import { type DueRow, dueRows } from './due-index.js';
+import type { EntryItem } from './entries.js';
 import { allOf, type Expression, expr, ITEM_EXISTS } from './expression.js';
 import type { Key, Table } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
@@ -78,12 +80,12 @@ export class BacklogItems {
     }
   }
 
-  /** When the first row from a moment on is due, by the index. Infinite if there is none. */
-  async firstDueMs(backlogId: string, fromMs: number): Promise<number> {
+  /** When the first row is due, by the index. Infinite if there is none. */
+  async firstDueMs(backlogId: string): Promise<number> {
     const page = await dueRows(
       this.#table,
       dueShardOf(backlogId),
-      { fromMs, untilMs: Number.MAX_SAFE_INTEGER },
+      { fromMs: 0, untilMs: Number.MAX_SAFE_INTEGER },
       1,
     ).next();
     return page.value?.[0]?.dueAtMs ?? Number.POSITIVE_INFINITY;
@@ -124,6 +126,24 @@ export class BacklogItems {
       const last = items.at(-1)?.sk ?? '';
       return publishedUntilMs !== undefined && last >= firstKept && last < LANE_MARK ? LANE_MARK : last;
     });
+  }
+
+  /** Hands over a bounded number of the entries published from a moment on. Returns where to go on. */
+  readSome(
+    backlogId: string,
+    fromMs: number,
+    cursor: BacklogCursor | undefined,
+    use: (items: EntryItem[]) => Promise<void>,
+  ) {
+    return this.#step<EntryItem>(
+      backlogId,
+      cursor ?? range(PARTITIONS).map(() => batchKeyFloor(fromMs)),
+      undefined,
+      async (items) => {
+        await use(items.filter(({ sk }) => (parseEntryKey(sk)?.batch.publishTimeMs ?? Number.NaN) >= fromMs));
+        return items.at(-1)?.sk ?? '';
+      },
+    );
   }
 
   /** Hands the next page of each unfinished partition to `use`, which returns the sort key to go on after. */

@@ -13,14 +13,37 @@ export interface BacklogAddress {
   id: string;
 }
 
+export interface FillSource extends BacklogAddress {
+  /** Only messages published from this moment on are copied. */
+  fromMs: number;
+  /** Whether all that it holds passes the target's filter. */
+  isFiltered: boolean;
+}
+
+export interface Fill {
+  sources: FillSource[];
+  finishedSources: number;
+  /** Within the next source. */
+  cursor?: BacklogCursor | undefined;
+  /** An archive that gets the same messages. */
+  alsoInto?: string | undefined;
+  oldestMs?: number | undefined;
+}
+
 /** A set of entries. While it is attached to a topic, every publish adds to it. */
 export interface Backlog extends BacklogAddress {
   topicName: string;
+  /** An archive's entries are only read by fills. */
+  kind: 'pulled' | 'archive';
   filter: string;
   /** Whether messages with an ordering key wait in lanes. */
   ordered: boolean;
   /** Whether a publish should wake a push worker. */
   pushes?: boolean;
+  /** Set until it holds everything that its sources have for it. */
+  fill?: Fill;
+  /** The sort keys of the backlogs that have been filled from this one lately. */
+  pins?: Set<string>;
   /** When its owner was found to have let go of it. */
   retiredAtMs?: number;
   /** When maintenance next looks at it. */
@@ -117,8 +140,44 @@ export class BacklogStore {
     await this.#table.update(keyOf(address), { set }, allOf(ITEM_EXISTS, isNoOlder));
   }
 
-  async retire(address: BacklogAddress, nowMs: number): Promise<void> {
-    await this.#table.update(keyOf(address), { set: [expr`#retiredAtMs = ${nowMs}`] }, ITEM_EXISTS);
+  get(address: BacklogAddress): Promise<Backlog | undefined> {
+    return this.#table.get<Backlog>(keyOf(address));
+  }
+
+  /** Records a fill's progress, or with nothing its end. Says whether it was still going on. */
+  async saveFill(address: BacklogAddress, fill: Fill | undefined): Promise<boolean> {
+    const changes = fill ? { set: [expr`#fill = ${fill}`] } : { remove: [expr`#fill`] };
+    const isNoFurther = expr`#fill.#finishedSources <= ${fill?.finishedSources ?? Number.MAX_SAFE_INTEGER}`;
+    return (await this.#table.update(keyOf(address), changes, isNoFurther)) !== undefined;
+  }
+
+  /** Keeps the source from being erased while the target has a fill. Says whether it was in time. */
+  async pin(source: BacklogAddress, target: BacklogAddress): Promise<boolean> {
+    const isWhole = allOf(ITEM_EXISTS, expr`attribute_not_exists(#retiredAtMs)`);
+    return (
+      (await this.#table.update(keyOf(source), { add: [expr`#pins ${new Set([keyOf(target).sk])}`] }, isWhole)) !==
+      undefined
+    );
+  }
+
+  async unpin(source: BacklogAddress, target: BacklogAddress): Promise<void> {
+    await this.#table.update(keyOf(source), { drop: [expr`#pins ${new Set([keyOf(target).sk])}`] }, ITEM_EXISTS);
+  }
+
+  pinsOf({ topicUid, pins = new Set() }: Backlog): BacklogAddress[] {
+    return [...pins].map((sk) => ({
+      topicUid,
+      owner: sk.slice(0, sk.lastIndexOf(' ')),
+      id: sk.slice(sk.lastIndexOf(' ') + 1),
+    }));
+  }
+
+  retire(address: BacklogAddress, nowMs: number): Promise<Backlog | undefined> {
+    return this.#table.update<Backlog>(
+      keyOf(address),
+      { set: [expr`#retiredAtMs = if_not_exists(#retiredAtMs, ${nowMs})`] },
+      ITEM_EXISTS,
+    );
   }
 
   async delete(address: BacklogAddress): Promise<void> {

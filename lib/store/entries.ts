@@ -1,3 +1,4 @@
+import { LRUCache } from 'lru-cache';
 import { HOUR_MS } from '../model/clock.js';
 import { range } from '../model/collections.js';
 import type { DeliveryRules } from '../model/delivery-rules.js';
@@ -12,6 +13,7 @@ import {
   withChanges,
 } from '../model/leases.js';
 import { dueShardOf, type EntryAddress, entryKey } from './backlog-items.js';
+import type { Backlog } from './backlogs.js';
 import { type BodyRef, dataExpirySec } from './bodies.js';
 import { damaged } from './damage.js';
 import { allOf, attribute, type Changes, type Expression, expr, ITEM_EXISTS, ITEM_IS_NEW } from './expression.js';
@@ -44,7 +46,7 @@ export interface Entry extends EntryAddress, Progress {
   item: EntryItem;
 }
 
-interface EntryItem extends Key {
+export interface EntryItem extends Key {
   body?: BodyRef;
   /** Absent if the backlog wants the whole batch. */
   members?: string;
@@ -63,6 +65,8 @@ interface EntryItem extends Key {
 /** Outlasts any repeat of the entry's put, and the ten minutes for which clients retry an ack. */
 const TOMBSTONE_LIFE_MS = HOUR_MS;
 
+const nameOf = ({ backlogId, batch }: EntryAddress) => `${backlogId} ${batch.firstMessageId}`;
+
 const leaseOf = (token: string) => expr`#leases.${attribute(token)}`;
 
 function leaseUnchanged(entry: Entry, token: string): Expression {
@@ -70,7 +74,7 @@ function leaseUnchanged(entry: Entry, token: string): Expression {
   return stored === undefined ? expr`attribute_not_exists(${leaseOf(token)})` : expr`${leaseOf(token)} = ${stored}`;
 }
 
-function decode({ backlogId, batch, place }: EntryAddress, item: EntryItem): Entry {
+export function decodeEntry({ backlogId, batch, place }: EntryAddress, item: EntryItem): Entry {
   try {
     const members = item.members === undefined ? range(batch.messageCount) : parseIndexes(item.members);
     const leases = new Map<number, Lease>();
@@ -93,13 +97,14 @@ function decode({ backlogId, batch, place }: EntryAddress, item: EntryItem): Ent
  */
 export class EntryStore {
   readonly #table: Table;
+  readonly #lastWritten = new LRUCache<string, Entry>({ max: 2000 });
 
   constructor(table: Table) {
     this.#table = table;
   }
 
   /** Conditional, so that a repeat can neither reset the leases of an entry nor replace its tombstone. */
-  async add(address: EntryAddress, { body, members, order }: EntryContent): Promise<void> {
+  async add(address: EntryAddress, { body, members, order }: EntryContent, kind: Backlog['kind']): Promise<boolean> {
     const { backlogId, batch, place } = address;
     const item = {
       ...entryKey(address),
@@ -109,13 +114,22 @@ export class EntryStore {
       leases: {},
       expiresAtSec: dataExpirySec(batch.publishTimeMs),
     };
-    const indexed = { order, cuts: 0, dueShard: dueShardOf(backlogId), dueAtMs: batch.publishTimeMs };
-    await this.#table.put<EntryItem>(place ? item : { ...item, ...indexed }, ITEM_IS_NEW);
+    if (place) return this.#table.put<EntryItem>(item, ITEM_IS_NEW);
+    const indexed = kind === 'pulled' && { cuts: 0, dueShard: dueShardOf(backlogId), dueAtMs: batch.publishTimeMs };
+    return this.#table.put<EntryItem>({ ...item, order, ...indexed }, ITEM_IS_NEW);
   }
 
   async get(address: EntryAddress): Promise<Entry | undefined> {
     const item = await this.#table.get<EntryItem>(entryKey(address));
-    return item && decode(address, item);
+    return item && decodeEntry(address, item);
+  }
+
+  /** The entry as this instance last wrote it, once. It may be stale, so it can only be the basis of a conditional write. */
+  recall(address: EntryAddress): Entry | undefined {
+    const name = nameOf(address);
+    const entry = this.#lastWritten.get(name);
+    this.#lastWritten.delete(name);
+    return entry;
   }
 
   /** Leases the next `count` messages that have never gone out, wherever the cursor stands when the write lands. */
@@ -184,16 +198,19 @@ export class EntryStore {
 
   /** Moves the entry back in the index, unless some message's turn was brought forward since it was read. */
   async postpone(entry: Entry, dueAtMs: number): Promise<void> {
-    await this.#table.update(entry.item, { set: [expr`#dueAtMs = ${dueAtMs}`] }, expr`#cuts = ${entry.item.cuts ?? 0}`);
+    await this.#update(entry, { set: [expr`#dueAtMs = ${dueAtMs}`] }, [expr`#cuts = ${entry.item.cuts ?? 0}`]);
   }
 
   async delete(address: EntryAddress): Promise<void> {
+    this.#lastWritten.delete(nameOf(address));
     await this.#table.delete(entryKey(address));
   }
 
   async #update(entry: Entry, changes: Changes, conditions: Expression[]): Promise<Entry | undefined> {
     const item = await this.#table.update<EntryItem>(entry.item, changes, allOf(ITEM_EXISTS, ...conditions));
-    return item && decode(entry, item);
+    const written = item && decodeEntry(entry, item);
+    this.#lastWritten.set(nameOf(entry), written?.body && written);
+    return written;
   }
 }
 
@@ -202,7 +219,7 @@ function leaseSwap(entry: Entry, changes: Leases) {
   const tokens = new Set(
     [...changes].flatMap(([index, { token }]) => [token, entry.leases.get(index)?.token ?? token]),
   );
-  const update: Required<Changes> = { set: [], remove: [], add: [] };
+  const update: Record<'set' | 'remove' | 'add', Expression[]> = { set: [], remove: [], add: [] };
   for (const token of tokens) {
     const own = after.filter(([, lease]) => lease.token === token);
     if (own.length > 0) update.set.push(expr`${leaseOf(token)} = ${formatLeases(own)}`);

@@ -14,7 +14,7 @@ class Placeholders {
 
   value(value: unknown): string {
     const placeholder = `:${this.#count++}`;
-    this.values[placeholder] = convertToAttr(value);
+    this.values[placeholder] = convertToAttr(value, { removeUndefinedValues: true });
     return placeholder;
   }
 }
@@ -55,13 +55,16 @@ export interface Changes {
   set?: Expression[];
   remove?: Expression[];
   add?: Expression[];
+  /** Of members of a set. */
+  drop?: Expression[];
 }
 
-export function updateExpression({ set = [], remove = [], add = [] }: Changes): Expression {
+export function updateExpression({ set = [], remove = [], add = [], drop = [] }: Changes): Expression {
   const clauses = [
     set.length > 0 && expr`SET ${join(set, ', ')}`,
     remove.length > 0 && expr`REMOVE ${join(remove, ', ')}`,
     add.length > 0 && expr`ADD ${join(add, ', ')}`,
+    drop.length > 0 && expr`DELETE ${join(drop, ', ')}`,
   ];
   return join(
     clauses.filter((clause) => clause !== false),

@@ -1,11 +1,13 @@
 import type { Clock } from '../model/clock.js';
-import { SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { SnapshotSchema, SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import type { SnapshotRecord } from '../model/snapshot.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import type { AwsClients } from './aws.js';
 import { BacklogItems } from './backlog-items.js';
 import { BacklogStore, type Visit } from './backlogs.js';
 import { BodyStore } from './bodies.js';
+import { Copies } from './copies.js';
 import { Counters } from './counters.js';
 import type { StorageNames } from './deployment-names.js';
 import { EntryStore } from './entries.js';
@@ -21,16 +23,20 @@ export type Store = ReturnType<typeof createStore>;
 
 export function createStore(clients: AwsClients, names: StorageNames, clock: Clock) {
   const table = new Table(clients.dynamodb, names.tableName, clock);
+  const [entries, lanes] = [new EntryStore(table), new LaneStore(table)];
+  const copies = new Copies(table, entries, lanes);
   return {
     topics: new ResourceStore<TopicRecord>(table, 'topics', TopicSchema),
     subscriptions: new ResourceStore<SubscriptionRecord>(table, 'subscriptions', SubscriptionSchema),
+    snapshots: new ResourceStore<SnapshotRecord>(table, 'snapshots', SnapshotSchema),
     backlogs: new BacklogStore(table),
     bodies: new BodyStore(table),
-    entries: new EntryStore(table),
-    lanes: new LaneStore(table),
+    entries,
+    lanes,
+    copies,
     backlogItems: new BacklogItems(table),
     counters: new Counters(table),
-    reclaimer: new Reclaimer(table),
+    reclaimer: new Reclaimer(table, copies),
     pushStates: new PushStateStore(table),
     pushKeys: new PushKeyStore(table),
     pushQueue: new WakeUpQueue<PushWakeUp>(clients.sqs, names.pushQueueUrl, clock),

@@ -1,6 +1,7 @@
 import { mapConcurrently } from '../model/concurrency.js';
 import { parseEntryKey } from './backlog-items.js';
 import { bodyPartition } from './bodies.js';
+import type { Copies } from './copies.js';
 import { expr } from './expression.js';
 import type { Key, Table } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
@@ -11,14 +12,17 @@ import { KEY_PREFIX } from './table-definition.js';
  */
 export class Reclaimer {
   readonly #table: Table;
+  readonly #copies: Copies;
   #unreferencedLastTime = new Set<string>();
 
-  constructor(table: Table) {
+  constructor(table: Table, copies: Copies) {
+    this.#copies = copies;
     this.#table = table;
   }
 
   async reclaim(nowMs: number, signal?: AbortSignal): Promise<void> {
     const nowSec = Math.floor(nowMs / 1000);
+    const copiesBefore = this.#copies.count;
     const bodyParts: Key[] = [];
     const referenced = new Set<string>();
     for await (const page of this.#table.scan<Key & { expiresAtSec?: number; body?: unknown }>(
@@ -33,6 +37,7 @@ export class Reclaimer {
       const expired = page.filter((item) => item.expiresAtSec !== undefined && item.expiresAtSec <= nowSec);
       await mapConcurrently(expired, (item) => this.#table.delete(item, expr`#expiresAtSec <= ${nowSec}`));
     }
+    if (this.#copies.count !== copiesBefore) return;
     // A publish writes the body before its entries, so one sighting without them proves nothing.
     const unreferenced = bodyParts.filter((part) => !referenced.has(part.pk));
     await this.#table.deleteAll(unreferenced.filter((part) => this.#unreferencedLastTime.has(part.pk)));

@@ -22,12 +22,12 @@ const unchanged = ({ uid, revision }: Resource<unknown>) => allOf(sameResource(u
 /** One kind of resource. A project's resources share a partition key, so that lists are consistent too. */
 export class ResourceStore<Stored extends Resource<{ name: string }>> {
   readonly #table: Table;
-  readonly #collection: Collection;
+  readonly collection: Collection;
   readonly #schema: DescMessage;
 
   constructor(table: Table, collection: Collection, schema: DescMessage) {
     this.#table = table;
-    this.#collection = collection;
+    this.collection = collection;
     this.#schema = schema;
   }
 
@@ -75,11 +75,11 @@ export class ResourceStore<Stored extends Resource<{ name: string }>> {
   }
 
   #partition(project: string): string {
-    return `${KEY_PREFIX.resource}projects/${project}/${this.#collection}`;
+    return `${KEY_PREFIX.resource}projects/${project}/${this.collection}`;
   }
 
   #key(name: string): Key {
-    const { project, id } = parseName(name, this.#collection);
+    const { project, id } = parseName(name, this.collection);
     return { pk: this.#partition(project), sk: id };
   }
 

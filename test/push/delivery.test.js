@@ -218,3 +218,14 @@ test('successful pushes keep a subscription from expiring, and deleting it leave
   await pombo.world.settle();
   expect(await pombo.world.items('push#')).toEqual([]);
 });
+
+test('push follows a seek', async () => {
+  const { pombo, webhook } = await start(undefined, () => ({ retainAckedMessages: true }));
+  await pombo.publish('orders', ['a']);
+  await pombo.runFor();
+  await pombo.seekToTime('billing', 0);
+  await pombo.runDue();
+  await pombo.publish('orders', ['b']);
+  await pombo.runDue();
+  expect(webhook.texts()).toEqual(['a', 'a', 'b']);
+});

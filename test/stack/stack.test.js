@@ -3,7 +3,7 @@ import { gzipSync } from 'node:zlib';
 import { DeleteItemCommand, DynamoDBClient, PutItemCommand } from '@aws-sdk/client-dynamodb';
 import { describe, expect, test } from 'vitest';
 import { DAY, MINUTE, SECOND } from '../support/clock.js';
-import { backoff, texts } from '../support/google.js';
+import { backoff, numbered, texts } from '../support/google.js';
 import { send } from '../support/http.js';
 import { deployForEachTest } from './fixture.js';
 import { accessRequestFor, isAllowed, statementsOf } from './iam.js';
@@ -76,6 +76,35 @@ describe("through the bundled handlers, with Google's client", () => {
     for (let attempt = 2; attempt <= 5; attempt++) await pombo.nack('billing', await pombo.pull('billing'));
     expect(texts(await pombo.drain('billing'))).toEqual(['good']);
     expect(texts(await pombo.drain('morgue'))).toEqual(['poison']);
+  });
+
+  test('snapshots and seeks work under the roles, and a large fill goes on through the queue', async () => {
+    const day = { seconds: 86_400 };
+    await pombo.createPair(
+      { enableMessageOrdering: true, filter: 'NOT attributes:skip' },
+      { messageRetentionDuration: day },
+    );
+    const padding = { padding: randomBytes(750).toString('base64') };
+    // One key's entries share a partition, so this many take more than one step to copy.
+    for (const data of numbered(110)) await pombo.publish('orders', [{ data, orderingKey: 'k', attributes: padding }]);
+    await pombo.ack('billing', await pombo.pullNow('billing', 2));
+    await pombo.updateSubscription('billing', { retainAckedMessages: true });
+    await pombo.createSnapshot('before', 'billing');
+    await pombo.drain('billing');
+    await deployment.runQueues();
+    for (const [seek, first] of [
+      [() => pombo.seekToSnapshot('billing', 'before'), 2],
+      [() => pombo.seekToTime('billing', 0), 0],
+    ]) {
+      await seek();
+      await deployment.runQueues();
+      expect(texts(await pombo.drain('billing'))).toEqual(numbered(110).slice(first));
+    }
+    await pombo.deleteSnapshot('before');
+    await pombo.deleteTopic('orders');
+    await pombo.updateSubscription('billing', { retainAckedMessages: false });
+    await deployment.runQueues();
+    expect(await deployment.items('entries#')).toEqual([]);
   });
 
   test('ids with escapes are decoded by the gateway alone', async () => {

@@ -61,6 +61,15 @@ export class Client {
   getSubscription = (id) => this.onSubscription('getSubscription', id);
   deleteSubscription = (id) => this.onSubscription('deleteSubscription', id);
 
+  snapshot = (id) => `${this.project}/snapshots/${id}`;
+  getSnapshot = (id) => this.#call(this.subscriber, 'getSnapshot', { snapshot: this.snapshot(id) });
+  deleteSnapshot = (id) => this.#call(this.subscriber, 'deleteSnapshot', { snapshot: this.snapshot(id) });
+  createSnapshot = (id, source, rest) =>
+    this.onSubscription('createSnapshot', source, { name: this.snapshot(id), ...rest });
+  seekToSnapshot = (id, snapshotId) => this.onSubscription('seek', id, { snapshot: this.snapshot(snapshotId) });
+  seekToTime = (id, ms) =>
+    this.onSubscription('seek', id, { time: { seconds: Math.floor(ms / 1000), nanos: (ms % 1000) * 1e6 } });
+
   onSubscription(method, id, request) {
     return this.#call(this.subscriber, method, { subscription: this.subscription(id), ...request });
   }

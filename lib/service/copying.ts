@@ -1,0 +1,70 @@
+import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { hasStatus } from '../model/errors.js';
+import { matching } from '../model/filter.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import type { EntryAddress } from '../store/backlog-items.js';
+import type { Backlog } from '../store/backlogs.js';
+import type { Copy } from '../store/copies.js';
+import type { Base } from './context.js';
+
+/** For each of a source's 16 partitions. It bounds how many bodies a filtered fill holds at once. */
+const COPIES_AT_ONCE = 3;
+
+export async function narrowTo({ store }: Base, filter: string, copies: Copy[]): Promise<Copy[]> {
+  if (filter === '') return copies;
+  const narrow = async (copy: Copy) => {
+    try {
+      return { ...copy, members: matching(filter, await store.bodies.read(copy.batch, copy.body), copy.members) };
+    } catch (error) {
+      // A damaged batch is carried along whole, and reported when a pull meets it.
+      if (hasStatus(error, 'DATA_LOSS')) return copy;
+      throw error;
+    }
+  };
+  return (await mapConcurrently(copies, narrow, COPIES_AT_ONCE)).filter(({ members }) => members.length > 0);
+}
+
+/** Harmless to repeat, as long as nobody pulls the target yet. */
+export async function copyInto(
+  { store, clock }: Base,
+  target: Pick<Backlog, 'id' | 'kind' | 'ordered'>,
+  copies: Copy[],
+) {
+  const copyOne = (copy: Copy) => {
+    const address = { backlogId: target.id, batch: copy.batch, place: target.ordered ? copy.order : undefined };
+    return untilSettled(clock, async () => (await store.copies.merge(address, copy, target.kind)) || TRY_AGAIN);
+  };
+  await mapConcurrently(copies, copyOne, COPIES_AT_ONCE);
+  const lanes = new Set(target.ordered ? copies.flatMap(({ order }) => order?.lane ?? []) : []);
+  await mapConcurrently(
+    lanes,
+    (lane) => store.lanes.announce({ backlogId: target.id, lane }, clock.nowMs()),
+    COPIES_AT_ONCE,
+  );
+}
+
+/** Called before messages leave a subscription: an archive that is still being filled from it gets them first. */
+export async function preserve(base: Base, subscription: SubscriptionRecord, addresses: readonly EntryAddress[]) {
+  const { copyingTo = [], backlogId } = subscription;
+  if (copyingTo.length === 0) return;
+  const { copies } = base.store;
+  const unacked = await copies.unackedOf(backlogId, await copies.read(addresses));
+  await mapConcurrently(copyingTo, (id) => copyInto(base, { id, kind: 'archive', ordered: false }, unacked));
+}
+
+/** Starts or stops that copying. Says whether the subscription still has the backlog. */
+export function setCopying(
+  { store, clock }: Base,
+  source: { subscription: string; backlogId: string },
+  archiveId: string,
+  isOn: boolean,
+): Promise<boolean> {
+  return untilSettled(clock, async () => {
+    const subscription = await store.subscriptions.get(source.subscription);
+    if (subscription?.backlogId !== source.backlogId) return false;
+    const { copyingTo = [] } = subscription;
+    if (copyingTo.includes(archiveId) === isOn) return true;
+    const changed = isOn ? [...copyingTo, archiveId] : copyingTo.filter((id) => id !== archiveId);
+    return (await store.subscriptions.update(subscription, { copyingTo: changed })) ? true : TRY_AGAIN;
+  });
+}

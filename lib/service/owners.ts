@@ -1,0 +1,125 @@
+// A backlog lives as long as its owner's record names it. Admin calls attach backlogs and change that record;
+// maintenance visits each backlog, reads the record, and does whatever follows from it.
+import { MINUTE_MS, SECOND_MS } from '../model/clock.js';
+import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { alreadyExists } from '../model/errors.js';
+import { newUid } from '../model/ids.js';
+import { backlogIdsOf, isDefunct, type Owner, topicNameOf, topicUidOf } from '../model/owner.js';
+import type { Backlog, BacklogAddress } from '../store/backlogs.js';
+import type { ResourceStore } from '../store/resources.js';
+import { type Base, bestEffort, type Context } from './context.js';
+
+export type BacklogPlan = Pick<Backlog, 'kind' | 'filter' | 'ordered' | 'pushes' | 'fill'>;
+
+export const PLAIN_ARCHIVE: BacklogPlan = { kind: 'archive', filter: '', ordered: false };
+
+/** Long enough for the admin call that books the visit to have ended, and unlikely to equal another booking. */
+export const firstVisitMs = (nowMs: number): number => nowMs + MINUTE_MS + Math.floor(Math.random() * 10 * SECOND_MS);
+
+export const addressOf = (owner: Owner, id: string): BacklogAddress => ({
+  topicUid: topicUidOf(owner),
+  owner: owner.settings.name,
+  id,
+});
+
+export function resourcesOf({ store }: Base, ownerName: string): ResourceStore<Owner> {
+  const collection = ownerName.split('/')[2] as 'topics' | 'subscriptions' | 'snapshots';
+  return store[collection] as ResourceStore<Owner>;
+}
+
+/**
+ * Once this returns, every publish reaches the backlog or one of its fill's sources, which cannot be erased until
+ * the fill is done. Anyone may repeat it.
+ */
+export async function attach({ store, clock }: Base, owner: Owner, id: string, plan: BacklogPlan) {
+  const address = addressOf(owner, id);
+  const topicName = topicNameOf(owner);
+  await store.backlogs.add({ ...address, ...plan, topicName, dueAtMs: firstVisitMs(clock.nowMs()) });
+  if (plan.pushes)
+    await store.pushStates.ensure({ subscription: address.owner, backlogId: id }, { isNewEndpoint: false });
+  const topicExists = await store.topics.raiseRevision(topicName, address.topicUid);
+  const pinned = await mapConcurrently(plan.fill?.sources ?? [], (source) => store.backlogs.pin(source, address));
+  return { topicExists, sourcesPinned: pinned.every(Boolean) };
+}
+
+/**
+ * Stores a new resource, hidden if it has `creatingSinceMs`, attaches its backlogs, and only then shows it. Whoever
+ * meets a half-made resource finishes it. If `attachAll` says that it cannot be, creation starts again from `draft`.
+ */
+export function createOwner<Record extends Owner>(
+  { clock }: Base,
+  resources: ResourceStore<Record>,
+  draft: () => Promise<Record>,
+  attachAll: (record: Record) => Promise<boolean>,
+): Promise<Record> {
+  const ownUids = new Set<string>();
+  return untilSettled(clock, async () => {
+    const record = await draft();
+    const { name } = record.settings;
+    ownUids.add(record.uid);
+    let stored = await resources.insert(record);
+    if (stored && isDefunct(stored, clock.nowMs())) {
+      await resources.deleteIfUnchanged(stored);
+      return TRY_AGAIN;
+    }
+    if (stored?.creatingSinceMs !== undefined) {
+      const { uid } = stored;
+      const isAttached = await attachAll(stored);
+      stored = await resources.get(name);
+      if (stored?.uid === uid && stored.creatingSinceMs !== undefined) {
+        if (isAttached) stored = await resources.update(stored, { creatingSinceMs: undefined } as Partial<Record>);
+        else await resources.deleteIfUnchanged(stored);
+      }
+    }
+    if (!stored || stored.creatingSinceMs !== undefined) return TRY_AGAIN;
+    if (!ownUids.has(stored.uid)) throw alreadyExists(name);
+    return stored;
+  });
+}
+
+/**
+ * Gives an existing resource a new backlog: names it, attaches it, and puts it to use by the changes from `commit`.
+ * Returns nothing if a rival change came first or a source has gone, and then nothing has changed.
+ */
+export async function addBacklog<Record extends Owner>(
+  base: Base,
+  resources: ResourceStore<Record>,
+  change: { owner: Record; plan: BacklogPlan; commit: (latest: Record, backlogId: string) => Partial<Record> },
+): Promise<Record | undefined> {
+  const { owner, plan, commit } = change;
+  const backlogId = newUid();
+  const preparing = { backlogId, sinceMs: base.clock.nowMs() };
+  if (!(await resources.update(owner, { preparing } as Partial<Record>))) return undefined;
+  if (!(await attach(base, owner, backlogId, plan)).sourcesPinned) return undefined;
+  return untilSettled(base.clock, async () => {
+    const latest = await resources.get(owner.settings.name);
+    if (latest?.preparing?.backlogId !== backlogId)
+      return latest && backlogIdsOf(latest).includes(backlogId) ? latest : undefined;
+    return (await resources.update(latest, { ...commit(latest, backlogId), preparing: undefined })) ?? TRY_AGAIN;
+  });
+}
+
+/** Books a visit, and returns the step that brings it forward. Dying between the two only delays the visit. */
+export async function bookVisits(base: Base, addresses: readonly BacklogAddress[]): Promise<() => Promise<void>> {
+  const { store, clock } = base;
+  const visits = await mapConcurrently(addresses, (one) =>
+    store.backlogs.scheduleVisit(one, firstVisitMs(clock.nowMs())),
+  );
+  return () => bestEffort(base, 'wake maintenance', store.maintenanceQueue.send(visits.filter((v) => v !== undefined)));
+}
+
+/** Makes a change that the owner's backlogs must follow. */
+export async function changeOwner<Result>(
+  context: Context,
+  owner: Owner,
+  change: () => Promise<Result>,
+): Promise<Result> {
+  const visitNow = await bookVisits(
+    context,
+    backlogIdsOf(owner).map((id) => addressOf(owner, id)),
+  );
+  const result = await change();
+  context.waitingRoom.wake(owner.settings.name);
+  await visitNow();
+  return result;
+}

@@ -1,0 +1,103 @@
+import { timestampMs } from '@bufbuild/protobuf/wkt';
+import { TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { checkRange, failedPrecondition, invalidArgument } from '../model/errors.js';
+import type { SeekRequest } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { archiveCutoffMs, subscriptionCutoffMs, topicCutoffMs } from '../model/retention.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import type { TopicRecord } from '../model/topic.js';
+import type { FillSource } from '../store/backlogs.js';
+import type { Context } from './context.js';
+import { startFill, stillFilling } from './fills.js';
+import { checkAttached, requireSnapshot, requireSubscription, topicOf } from './lookups.js';
+import { addBacklog, addressOf, changeOwner } from './owners.js';
+import { pulledPlan } from './subscriptions.js';
+
+/** From the first to the last second that a protobuf Timestamp can hold. */
+const TIMESTAMP_SECONDS = { min: -62_135_596_800, max: 253_402_300_799 };
+
+/** Whatever still retains messages from that moment on. Those with whole batches come first, which saves merging. */
+function sourcesForTime(
+  subscription: SubscriptionRecord,
+  topic: TopicRecord | undefined,
+  timeMs: number,
+  nowMs: number,
+) {
+  if (timeMs > nowMs) return [];
+  const { archiveId, backlogId } = subscription;
+  const from = (cutoffMs: number) => Math.max(timeMs, cutoffMs + 1);
+  const sources: (FillSource | '' | undefined)[] = [
+    topic?.archiveId && {
+      ...addressOf(topic, topic.archiveId),
+      fromMs: from(topicCutoffMs(topic, nowMs)),
+      isFiltered: false,
+    },
+    archiveId && {
+      ...addressOf(subscription, archiveId),
+      fromMs: from(archiveCutoffMs(subscription, topic, nowMs)),
+      isFiltered: true,
+    },
+    {
+      ...addressOf(subscription, backlogId),
+      fromMs: from(subscriptionCutoffMs(subscription, topic, nowMs)),
+      isFiltered: true,
+    },
+  ];
+  return sources.filter((source) => typeof source === 'object');
+}
+
+async function sourcesForSnapshot(
+  context: Context,
+  subscription: SubscriptionRecord,
+  name: string,
+): Promise<FillSource[]> {
+  const snapshot = await requireSnapshot(context, name);
+  if (snapshot.topicUid !== subscription.topicUid) {
+    throw failedPrecondition(
+      `The snapshot ${name} is of another topic than the subscription ${subscription.settings.name}.`,
+    );
+  }
+  const address = addressOf(snapshot, snapshot.archiveId);
+  if ((await context.store.backlogs.get(address))?.fill) throw stillFilling(name);
+  return [{ ...address, fromMs: 0, isFiltered: false }];
+}
+
+/** Gives the subscription a fresh backlog. One write switches to it, so the old one's size does not matter. */
+export async function seek(context: Context, { subscription: name, target }: SeekRequest): Promise<void> {
+  const { store, clock } = context;
+  if (!target.case) throw invalidArgument('No target was specified in the SeekRequest. Give a time or a snapshot.');
+  if (target.case === 'time') checkRange('time.seconds', Number(target.value.seconds), TIMESTAMP_SECONDS);
+  const sought = await untilSettled(clock, async () => {
+    const subscription = await requireSubscription(context, name);
+    checkAttached(subscription);
+    if (subscription.isFilling) throw stillFilling(name);
+    const topic = await topicOf(context, subscription);
+    const nowMs = clock.nowMs();
+    const isRestore = target.case === 'snapshot';
+    const sources = isRestore
+      ? await sourcesForSnapshot(context, subscription, target.value)
+      : sourcesForTime(
+          subscription,
+          topic,
+          timestampMs({ ...target.value, nanos: 0 }) + Math.ceil(target.value.nanos / 1e6),
+          nowMs,
+        );
+    const fill = { sources, finishedSources: 0, alsoInto: isRestore ? subscription.archiveId : undefined };
+    const commit = (latest: SubscriptionRecord, backlogId: string) => ({
+      backlogId,
+      isFilling: true,
+      copyingTo: undefined,
+      activeAtMs: nowMs,
+      // The fill admits only what has not expired, so the new backlog needs no memory of earlier retentions.
+      expiredUntilMs: 0,
+      retentionSinceMs: nowMs,
+      restoredAtMs: isRestore ? nowMs : latest.restoredAtMs,
+      archiveExpiredUntilMs: archiveCutoffMs(latest, topic, nowMs),
+    });
+    const plan = { ...pulledPlan(subscription), fill };
+    const switched = await changeOwner(context, subscription, () =>
+      addBacklog(context, store.subscriptions, { owner: subscription, plan, commit }),
+    );
+    return switched ?? TRY_AGAIN;
+  });
+  await startFill(context, addressOf(sought, sought.backlogId));
+}

@@ -1,0 +1,75 @@
+// Reading what a backlog still needs, and putting it in another. Bodies are shared: only their keys are copied.
+import { groupBy, range } from '../model/collections.js';
+import { mapConcurrently } from '../model/concurrency.js';
+import { pendingMembers } from '../model/lanes.js';
+import { unackedMembers } from '../model/leases.js';
+import { type EntryAddress, entryKey, parseEntryKey } from './backlog-items.js';
+import { decodeEntry, type EntryContent, type EntryItem, type EntryStore } from './entries.js';
+import { allOf, expr } from './expression.js';
+import type { LaneStore } from './lanes.js';
+import { formatIndexes } from './lease-codec.js';
+import type { Table } from './table.js';
+
+export interface Copy extends EntryContent {
+  batch: EntryAddress['batch'];
+}
+
+export class Copies {
+  /** How many this instance has written. The reclaimer cannot trust a scan during which entries moved. */
+  count = 0;
+  readonly #table: Table;
+  readonly #entries: EntryStore;
+  readonly #lanes: LaneStore;
+
+  constructor(table: Table, entries: EntryStore, lanes: LaneStore) {
+    this.#table = table;
+    this.#entries = entries;
+    this.#lanes = lanes;
+  }
+
+  /** The unacked part of each entry among the items. An entry that cannot be read is taken whole. */
+  async unackedOf(backlogId: string, items: readonly EntryItem[]): Promise<Copy[]> {
+    const entries = items.flatMap((item) => {
+      const address = parseEntryKey(item.sk);
+      if (!address || !item.body) return [];
+      const { batch, place } = address;
+      let members = range(batch.messageCount);
+      try {
+        members = unackedMembers(decodeEntry({ backlogId, ...address }, item));
+      } catch {
+        // Delivering a message again is better than losing it.
+      }
+      return [{ batch, place, members, body: item.body, order: place ?? item.order }];
+    });
+    const byLane = await mapConcurrently(
+      groupBy(entries, ({ place }) => place?.lane),
+      async ([lane, group]) => {
+        const open = lane === undefined ? [] : ((await this.#lanes.get({ backlogId, lane }))?.open ?? []);
+        return group.map(({ place, ...copy }) =>
+          place ? { ...copy, members: pendingMembers(open, { ...copy, place }) } : copy,
+        );
+      },
+    );
+    return byLane.flat().filter(({ members }) => members.length > 0);
+  }
+
+  async read(addresses: readonly EntryAddress[]): Promise<EntryItem[]> {
+    const items = await mapConcurrently(addresses, (address) => this.#table.get<EntryItem>(entryKey(address)));
+    return items.filter((item) => item !== undefined);
+  }
+
+  /** Adds the messages to an entry that nobody has leased from, which it creates if need be. Says whether it is done. */
+  async merge(address: EntryAddress, content: EntryContent, kind: 'pulled' | 'archive'): Promise<boolean> {
+    this.count += 1;
+    if (await this.#entries.add(address, content, kind)) return true;
+    const entry = await this.#entries.get(address);
+    if (!entry) return false;
+    const members = [...new Set([...entry.members, ...content.members])].sort((a, b) => a - b);
+    if (members.length === entry.members.length || entry.cursor > 0) return true;
+    const unchanged = allOf(expr`#members = ${entry.item.members}`, expr`#cursor = ${0}`);
+    return (
+      (await this.#table.update(entry.item, { set: [expr`#members = ${formatIndexes(members)}`] }, unchanged)) !==
+      undefined
+    );
+  }
+}

@@ -1,0 +1,174 @@
+import { describe, expect, test } from 'vitest';
+import { expectRefusal } from '../support/assertions.js';
+import { callOn, gate } from '../support/faults.js';
+import { keyed, numbered, texts } from '../support/google.js';
+import { publishSingly, startPombo } from '../support/world.js';
+import { crashAtEachCall } from './crash-each-call.js';
+
+/** More than one step of a fill copies, for one ordering key and for all partitions. */
+const LARGE = { true: 250, false: 2000 };
+
+async function expectNothingLeft(pombo) {
+  await pombo.world.settle();
+  expect([await pombo.world.items('entries#'), await pombo.world.items('backlogs#')]).toEqual([[], []]);
+}
+
+describe.each([true, false])('during a large fill (ordered: %s)', (enableMessageOrdering) => {
+  const count = LARGE[enableMessageOrdering];
+  const idsOf = (received) => received.map(({ message }) => message.messageId);
+
+  async function start(batches = count) {
+    const pombo = await startPombo({ transport: 'grpc', retry: false });
+    await pombo.createPair({ enableMessageOrdering });
+    await pombo.createSubscription('audit', 'orders', { enableMessageOrdering });
+    await pombo.seekToTime('audit', Date.UTC(2200, 0));
+    await publishSingly(pombo, batches, 'k');
+    return pombo;
+  }
+
+  function expectSame(received, expected) {
+    expect(enableMessageOrdering ? idsOf(received) : idsOf(received).sort()).toEqual(
+      enableMessageOrdering ? idsOf(expected) : idsOf(expected).sort(),
+    );
+  }
+
+  test("of a snapshot, acks, publishes and the source's deletion take nothing from it", async () => {
+    const pombo = await start();
+    await pombo.createSnapshot('saved', 'billing');
+    await expectRefusal(pombo.seekToSnapshot('audit', 'saved'), 'ABORTED', 'still being filled');
+    await pombo.publish('orders', keyed('k', ['during']));
+    for (let acked = 0; acked < count * 0.9; ) {
+      const received = await pombo.pullNow('billing', 100);
+      await pombo.ack('billing', received);
+      acked += received.length;
+    }
+    await pombo.deleteSubscription('billing');
+    await pombo.world.settle();
+    const original = await pombo.drain('audit');
+    await pombo.seekToSnapshot('audit', 'saved');
+    await pombo.world.runWakeUps();
+    expect(original).toHaveLength(count + 1);
+    expectSame(await pombo.drain('audit'), original);
+  });
+
+  test("of a seek, a publish, a second seek and the snapshot's deletion take nothing from it", async () => {
+    const pombo = await start(LARGE.false);
+    await pombo.createSnapshot('saved', 'billing');
+    await pombo.world.runWakeUps();
+    await pombo.seekToSnapshot('billing', 'saved');
+    for (const wakeUp of await pombo.context.store.maintenanceQueue.receive(0)) await wakeUp.finish();
+    await pombo.deleteSnapshot('saved');
+    await pombo.publish('orders', keyed('k', ['during']));
+    await expectRefusal(pombo.seekToTime('billing', 0), 'ABORTED');
+    await expectRefusal(pombo.createSnapshot('other', 'billing'), 'ABORTED');
+    // With the fill's own wake-up lost, the snapshot's clean-up runs first.
+    await pombo.world.runWakeUps();
+    expect(await pombo.pullNow('billing')).toEqual([]);
+    await pombo.world.settle();
+    expectSame(await pombo.drain('billing'), await pombo.drain('audit'));
+    expect(await pombo.world.items('entries#')).toEqual([]);
+  });
+
+  test('deleting what is being filled leaves nothing behind', async () => {
+    const pombo = await start();
+    await pombo.createSnapshot('saved', 'audit');
+    await pombo.seekToTime('billing', 0);
+    await pombo.deleteSnapshot('saved');
+    await pombo.ack('audit', await pombo.pullNow('audit', 10));
+    for (const id of ['billing', 'audit']) await pombo.deleteSubscription(id);
+    await expectNothingLeft(pombo);
+  });
+});
+
+test('a publish whose entry lands after the fill has read its source is not lost', async () => {
+  const { holdNext, through } = gate();
+  const pombo = await startPombo();
+  const slow = await pombo.world.startServer({ through });
+  await pombo.createPair();
+  const held = holdNext(callOn('PutItem', 'entries#'));
+  const published = slow.publish('orders', ['slow']);
+  const release = await held;
+  await pombo.createSnapshot('saved', 'billing');
+  await pombo.seekToTime('billing', 0);
+  release();
+  await published;
+  expect(texts(await pombo.drain('billing'))).toEqual(['slow']);
+  await pombo.seekToSnapshot('billing', 'saved');
+  expect(texts(await pombo.drain('billing'))).toEqual(['slow']);
+});
+
+test('a pull that was under way when a purge returned delivers nothing', async () => {
+  const { holdNext, through } = gate();
+  const pombo = await startPombo();
+  const slow = await pombo.world.startServer({ through });
+  await pombo.createPair();
+  await pombo.publish('orders', ['purged']);
+  const held = holdNext(callOn('UpdateItem', 'entries#'));
+  const pulled = slow.pullNow('billing');
+  const release = await held;
+  await pombo.seekToTime('billing', Date.UTC(2200, 0));
+  release();
+  expect(await pulled).toEqual([]);
+});
+
+describe('an instance that dies at any call of', () => {
+  const ALL = ['acked', 'waiting', 'later'];
+  const timeout = 120_000;
+
+  async function halfAcked(pombo, settings) {
+    await pombo.createPair({ enableMessageOrdering: true, ...settings });
+    await pombo.publish('orders', keyed('k', ALL.slice(0, 2)));
+    await pombo.ack('billing', await pombo.pullNow('billing', 1));
+  }
+
+  test('a seek leaves the old backlog or, after the sweep, the whole new one', { timeout }, () =>
+    crashAtEachCall({
+      atLeast: 40,
+      arrange: (pombo) => halfAcked(pombo, { retainAckedMessages: true }),
+      act: (pombo) => pombo.seekToTime('billing', 0),
+      async check(pombo, { returned }) {
+        await pombo.publish('orders', keyed('k', ['later']));
+        await pombo.world.settle();
+        expect(returned ? [ALL] : [ALL, ALL.slice(1)]).toContainEqual(texts(await pombo.drain('billing')));
+        expect(await pombo.world.items('backlogs#')).toHaveLength(2);
+      },
+    }),
+  );
+
+  test('CreateSnapshot leaves a whole snapshot or none', { timeout }, () =>
+    crashAtEachCall({
+      atLeast: 40,
+      arrange: halfAcked,
+      act: (pombo) => pombo.createSnapshot('saved', 'billing'),
+      async check(pombo, { returned }) {
+        await pombo.publish('orders', keyed('k', ['later']));
+        expect(texts(await pombo.drain('billing'))).toEqual(ALL.slice(1));
+        await pombo.world.settle();
+        const [snapshots] = await pombo.subscriber.listSnapshots({ project: pombo.project });
+        if (snapshots.length === 0) return expect([returned, await pombo.world.items('entries#')]).toEqual([false, []]);
+        await pombo.seekToSnapshot('billing', 'saved');
+        expect(texts(await pombo.drain('billing'))).toEqual(ALL.slice(1));
+      },
+    }),
+  );
+});
+
+test('a large fill that is stopped at each of its steps, with its wake-up lost, goes on from there', async () => {
+  const pombo = await startPombo({ transport: 'grpc' });
+  await pombo.createPair({ enableMessageOrdering: true });
+  for (const text of numbered(350)) await pombo.publish('orders', keyed('k', [text]));
+  await pombo.seekToTime('billing', 0);
+  const { maintenanceQueue } = pombo.context.store;
+  const mute = (endpoint) => (call) =>
+    call.action === 'SendMessageBatch' && call.input.Entries[0].MessageBody.includes('resume')
+      ? { statusCode: 200, body: {} }
+      : endpoint(call);
+  const forgetful = pombo.world.createInstance({ through: mute });
+  for (const wakeUp of await maintenanceQueue.receive(0)) await wakeUp.finish();
+  let sweeps = 0;
+  for (; (await pombo.context.store.subscriptions.get(pombo.subscription('billing'))).isFilling; sweeps++) {
+    pombo.clock.advance(3 * 60_000);
+    await pombo.world.runSweep(forgetful);
+  }
+  expect([sweeps, texts(await pombo.drain('billing'))]).toEqual([3, numbered(350)]);
+});
