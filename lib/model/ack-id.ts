@@ -57,9 +57,16 @@ const FAILURE_NAMES = {
   unordered: 'TRANSIENT_FAILURE_UNORDERED_ACK_ID',
 };
 
-/** The error from which Google's clients read each ack id's fate. */
-export function exactlyOnceFailure(refusals: ReadonlyMap<string, Refusal>): PubSubError {
-  const metadata = Object.fromEntries([...refusals].map(([ackId, refusal]) => [ackId, FAILURE_NAMES[refusal]]));
+/**
+ * The error from which Google's clients read each ack id's fate. Most of them report an id that it leaves out as
+ * failed. An early ack is routine, so the ids that took effect beside one are sent round again, and then succeed.
+ */
+export function exactlyOnceFailure(ackIds: readonly string[], refusals: ReadonlyMap<string, Refusal>): PubSubError {
+  const bystanders = [...refusals.values()].includes('unordered') ? ackIds : [];
+  const metadata = Object.fromEntries([
+    ...bystanders.map((ackId) => [ackId, 'TRANSIENT_FAILURE_REPEAT_TO_CONFIRM']),
+    ...[...refusals].map(([ackId, refusal]) => [ackId, FAILURE_NAMES[refusal]]),
+  ]);
   return new PubSubError(
     'INVALID_ARGUMENT',
     'Some acknowledgement ids in the request were invalid. They have expired, belong to an earlier delivery, or came ahead of an earlier message of their ordering key. The other ids took effect.',

@@ -1,8 +1,9 @@
 // What EventBridge, Lambda's SQS poller and DynamoDB's TTL do for a deployed stack.
 import { setMaxListeners } from 'node:events';
 import { MINUTE_MS, SECOND_MS } from '../model/clock.js';
-import type { Context } from '../service/context.js';
+import { bestEffort, type Context } from '../service/context.js';
 import { sweep, visitBacklog } from '../service/maintenance.js';
+import { restoreWakeUps } from '../service/push-wake-ups.js';
 import type { Pusher } from '../service/pusher.js';
 import type { WakeUpQueue } from '../store/queue.js';
 
@@ -54,6 +55,7 @@ export function startWorkers(context: Context, issuer: string): () => Promise<vo
     return pusher;
   };
   const workers = [
+    bestEffort(context, 'restore wake-ups', restoreWakeUps(context)),
     consume(context, signal, store.maintenanceQueue, (visit) => visitBacklog(context, visit)),
     consume(context, signal, store.pushQueue, async (wakeUp) => (await loadPusher()).handle(wakeUp, signal)),
     repeat(context, signal, MINUTE_MS, () => sweep(context)),

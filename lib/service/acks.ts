@@ -78,11 +78,11 @@ export function setDeadlines(
 
 export async function acknowledge(context: Context, request: AcknowledgeRequest): Promise<void> {
   const refusals = await ackMessages(context, await openSubscription(context, request.subscription), request.ackIds);
-  if (refusals.size > 0) throw exactlyOnceFailure(refusals);
+  if (refusals.size > 0) throw exactlyOnceFailure(request.ackIds, refusals);
 }
 
 export async function modifyAckDeadline(context: Context, request: ModifyAckDeadlineRequest): Promise<void> {
   checkAckDeadline(request.ackDeadlineSeconds, 0);
   const refusals = await setDeadlines(context, await openSubscription(context, request.subscription), request);
-  if (refusals.size > 0) throw exactlyOnceFailure(refusals);
+  if (refusals.size > 0) throw exactlyOnceFailure(request.ackIds, refusals);
 }

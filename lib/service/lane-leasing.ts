@@ -71,8 +71,13 @@ async function takeLease(search: Search, lane: Lane, open: OpenBatch[], chosen: 
       return content ? [{ backlogId, batch, place, index, token, attempt, content }] : [];
     }),
   );
-  if (!search.rules.exactlyOnce || !(await dropResurrected(search, chosen))) return deliveries;
-  await settle(search.context, search.subscription, deliveries, { kind: 'undo' });
+  let isClean = !search.rules.exactlyOnce;
+  try {
+    isClean ||= !(await dropResurrected(search, chosen));
+  } finally {
+    if (!isClean) await settle(search.context, search.subscription, deliveries, { kind: 'undo' });
+  }
+  return isClean ? deliveries : undefined;
 }
 
 /** A repeated put can bring back an acked entry, since its tombstone stands elsewhere. Says whether one had. */

@@ -11,6 +11,7 @@ import { hasStatus } from '../model/errors.js';
 import { subscriptionCutoffMs } from '../model/retention.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { Candidate } from '../store/backlog-items.js';
+import { giveBack } from './acks.js';
 import type { Context } from './context.js';
 import { leaseFromEntry } from './entry-leasing.js';
 import { leaseFromLane } from './lane-leasing.js';
@@ -98,7 +99,10 @@ export class Leasing {
     }
     if (search.deliveries.length === 0) return [];
     // A seek may have returned since the subscription was read. What it acked must not go out.
-    const latest = await context.store.subscriptions.get(subscription.settings.name);
+    const latest = await context.store.subscriptions.get(subscription.settings.name).catch(async (error) => {
+      await giveBack(context, subscription, search.deliveries);
+      throw error;
+    });
     return latest?.backlogId === subscription.backlogId ? inDeliveryOrder(search.deliveries) : [];
   }
 

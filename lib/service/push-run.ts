@@ -3,6 +3,7 @@ import { Budget } from '../model/budget.js';
 import { linkedController, MINUTE_MS, SECOND_MS, withTimeLimit } from '../model/clock.js';
 import { sum } from '../model/collections.js';
 import type { Delivery } from '../model/delivery.js';
+import { hasStatus } from '../model/errors.js';
 import { type PushConfig, PushConfigSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { afterFailedRound, afterSuccess, INITIAL_PACE } from '../model/push-pace.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
@@ -70,25 +71,47 @@ export class PushRun {
   async run(): Promise<void> {
     const { context } = this.#tools;
     try {
-      const isOutOfTime = await this.#pushUntilDone().catch((error) => {
-        context.log.warn('Pushing was cut short, and will go on.', { subscription: this.#address.subscription, error });
-        return false;
-      });
-      if (await this.#save(0)) {
-        const pauseLeftMs = this.#state.pace.pausedUntilMs - context.clock.nowMs();
-        await sendWakeUp(
-          context,
-          { ...this.#address, isFollowUp: true },
-          Math.max(pauseLeftMs, isOutOfTime ? 0 : TICK_MS),
-        );
-      }
+      const isOutOfTime = await this.#pushUntilDone().catch((error) => this.#noteOwnFault(error));
+      // The endpoint may have been changed just before the save, which must not leave the old one's pause in force.
+      const { pace } = this.#state;
+      if (!(await this.#save(0))) return;
+      if ((await this.#refresh()) && this.#state.pace !== pace) await this.#save(0);
+      const pauseLeftMs = this.#state.pace.pausedUntilMs - context.clock.nowMs();
+      await sendWakeUp(
+        context,
+        { ...this.#address, isFollowUp: true },
+        Math.max(pauseLeftMs, isOutOfTime ? 0 : TICK_MS),
+      );
     } finally {
-      // The next worker need not wait for these. Their leases keep it from sending them again.
-      while (this.#inFlight.size + this.#answered.length > 0) {
-        await this.#untilAnswered((signal) => context.clock.sleep(MINUTE_MS, signal), undefined);
-        await this.#settleAnswers().catch((error) => context.log.warn('A push could not be settled.', { error }));
-      }
+      await this.#awaitStragglers();
     }
+  }
+
+  /** Backs off as it would from the endpoint, so that a lasting fault is neither hidden nor retried every second. */
+  #noteOwnFault(error: unknown): false {
+    const { clock, log } = this.#tools.context;
+    log[hasStatus(error, 'UNAVAILABLE') ? 'warn' : 'error']('Pushing failed inside Pombo.', {
+      subscription: this.#address.subscription,
+      error,
+    });
+    this.#state.pace = afterFailedRound(this.#state.pace, clock.nowMs());
+    this.#state.lastFailure = {
+      atMs: clock.nowMs(),
+      error: "Pombo could not send. The cause is in the push worker's log.",
+    };
+    return false;
+  }
+
+  /** The next worker need not wait for these. Their leases keep it from sending them again. */
+  async #awaitStragglers(): Promise<void> {
+    const { context } = this.#tools;
+    const saved = this.#state.lastFailure;
+    while (this.#inFlight.size + this.#answered.length > 0) {
+      await this.#untilAnswered((signal) => context.clock.sleep(MINUTE_MS, signal), undefined);
+      await this.#settleAnswers().catch((error) => context.log.warn('A push could not be settled.', { error }));
+    }
+    const { lastFailure } = this.#state;
+    if (lastFailure && lastFailure !== saved) await context.store.pushStates.recordFailure(this.#address, lastFailure);
   }
 
   /** Says whether it stopped for lack of time. */
@@ -99,19 +122,21 @@ export class PushRun {
     while (!signal?.aborted) {
       await this.#settleAnswers();
       const nowMs = clock.nowMs();
-      const pauseLeftMs = this.#state.pace.pausedUntilMs - nowMs;
-      if (nowMs >= endMs) return true;
-      const isQuiet = this.#inFlight.size + this.#answered.length === 0;
-      if (isQuiet && pauseLeftMs >= TICK_MS) return false;
       const needsSaving =
         this.#hasUnsavedFailure || this.#state.runningUntilMs - nowMs < WORKER_LEASE_MS - RENEW_AFTER_MS;
       if ((needsSaving && !(await this.#save(nowMs + WORKER_LEASE_MS))) || !(await this.#refresh())) return false;
 
-      if (this.#state.pace.pausedUntilMs > nowMs || this.#room() === undefined) {
+      const pauseLeftMs = this.#state.pace.pausedUntilMs - nowMs;
+      const isQuiet = this.#inFlight.size + this.#answered.length === 0;
+      if (isQuiet && pauseLeftMs >= TICK_MS) return false;
+      // With its window full it stays on past its time, or a successor would add as many again to a hanging endpoint.
+      if (pauseLeftMs > 0 || this.#room() === undefined) {
         await this.#untilAnswered(
           (wake) => clock.sleep(pauseLeftMs > 0 ? Math.min(pauseLeftMs, TICK_MS) : TICK_MS, wake),
           signal,
         );
+      } else if (nowMs >= endMs) {
+        return true;
       } else if (isQuiet) {
         if ((await this.#sendSome()).length === 0) return false;
       } else {
@@ -141,7 +166,7 @@ export class PushRun {
     if (!latest) return false;
     const before = this.#subscription.settings.pushConfig;
     this.#subscription = latest;
-    if (!this.#isCurrent(before)) this.#state.pace = INITIAL_PACE;
+    if (!this.#isCurrent(before)) this.#state.pace = { ...INITIAL_PACE };
     return true;
   }
 

@@ -63,3 +63,14 @@ export async function sweepPushes(base: Base): Promise<void> {
     });
   }
 }
+
+/** For a host whose queue starts empty: sends again the wake-ups that were waiting out a pause or a worker's lease. */
+export async function restoreWakeUps(base: Base): Promise<void> {
+  for await (const addresses of base.store.pushStates.list()) {
+    await mapConcurrently(addresses, async (address) => {
+      const state = await base.store.pushStates.get(address);
+      const waitMs = Math.max(state?.runningUntilMs ?? 0, state?.pace.pausedUntilMs ?? 0) - base.clock.nowMs();
+      await sendWakeUp(base, { ...address, isFollowUp: true }, Math.max(waitMs, 0));
+    });
+  }
+}

@@ -117,10 +117,12 @@ export class BacklogItems {
     publishedUntilMs?: number,
     cursor?: BacklogCursor,
   ): Promise<BacklogCursor | undefined> {
-    const isDoomed = ({ sk }: Key) =>
-      publishedUntilMs === undefined || (parseEntryKey(sk)?.batch.publishTimeMs ?? Number.NaN) <= publishedUntilMs;
+    // Tombstones and lanes hold no data, and have a TTL.
+    const isDoomed = ({ sk, body }: EntryItem) =>
+      publishedUntilMs === undefined ||
+      (body && (parseEntryKey(sk)?.batch.publishTimeMs ?? Number.NaN) <= publishedUntilMs);
     const firstKept = batchKeyFloor((publishedUntilMs ?? 0) + 1);
-    return this.#step<Key>(backlogId, cursor, expr`#pk, #sk`, async (items) => {
+    return this.#step<EntryItem>(backlogId, cursor, expr`#pk, #sk, #body`, async (items) => {
       await this.#table.deleteAll(items.filter(isDoomed));
       // Once past the moment, only the lanes, which are not in order of time, can hold older entries.
       const last = items.at(-1)?.sk ?? '';

@@ -23,7 +23,7 @@ export class Counters {
   takeMessageIds(count: number): Promise<number> {
     return this.#oneAtATime(async () => {
       if (this.#nextId + count > this.#endId) {
-        this.#endId = FIRST_MESSAGE_ID + (await this.#add('message-ids', IDS_PER_BLOCK, []));
+        this.#endId = FIRST_MESSAGE_ID + (await this.#add('message-ids', IDS_PER_BLOCK, 0));
         this.#nextId = this.#endId - IDS_PER_BLOCK;
       }
       this.#nextId += count;
@@ -31,15 +31,19 @@ export class Counters {
     });
   }
 
-  /** Returns the first of `count` places in an ordering key's line. The counter outlives the key's last message. */
+  /**
+   * Returns the first of `count` places in an ordering key's line. The counter outlives the key's last message, and
+   * one that is made again starts from the time, above any place that a lane may still remember.
+   */
   async takeSequences(topicUid: string, lane: string, count: number, nowMs: number): Promise<number> {
     const set = [expr`#expiresAtSec = ${dataExpirySec(nowMs + DAY_MS)}`];
-    return (await this.#add(`${topicUid}#${lane}`, count, set)) - count;
+    return (await this.#add(`${topicUid}#${lane}`, count, nowMs, set)) - count;
   }
 
-  async #add(name: string, count: number, set: Expression[]): Promise<number> {
+  async #add(name: string, count: number, start: number, more: Expression[] = []): Promise<number> {
     const key = { pk: `${KEY_PREFIX.counter}${name}`, sk: '-' };
-    const item = await this.#table.update<{ taken: number }>(key, { set, add: [expr`#taken ${count}`] }, undefined);
+    const set = [expr`#taken = if_not_exists(#taken, ${start}) + ${count}`, ...more];
+    const item = await this.#table.update<{ taken: number }>(key, { set }, undefined);
     if (!item) throw new Error('DynamoDB did not return the counter.');
     return item.taken;
   }

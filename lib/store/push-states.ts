@@ -86,6 +86,10 @@ export class PushStateStore {
     );
   }
 
+  async recordFailure(address: PushAddress, failure: LastPushFailure): Promise<void> {
+    await this.#table.update(keyOf(address), { set: [expr`#lastFailure = ${failure}`] }, ITEM_EXISTS);
+  }
+
   async delete(address: PushAddress): Promise<void> {
     await this.#table.delete(keyOf(address));
   }

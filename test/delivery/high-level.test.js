@@ -51,3 +51,21 @@ test('a listener sees only what the filter matches, and its poison goes to the d
   await morgue.count(1);
   expect([listener.messages.map((m) => m.deliveryAttempt), morgue.texts()]).toEqual([[1, 2, 3, 4, 5], ['poison']]);
 });
+
+test("an early ack does not make ackWithResponse fail for another key's message", async () => {
+  const { subscription, publish } = await setUp(() => ({
+    enableExactlyOnceDelivery: true,
+    enableMessageOrdering: true,
+  }));
+  await Promise.all([
+    publish('a1', { orderingKey: 'a' }),
+    publish('a2', { orderingKey: 'a' }),
+    publish('b1', { orderingKey: 'b' }),
+  ]);
+  const listener = subscribe(subscription, () => {});
+  await listener.count(3);
+  const ack = (text) => listener.messages.find(({ data }) => String(data) === text).ackWithResponse();
+  const results = [ack('a2'), ack('b1')];
+  await subscription._subscriber._acks.onFlush();
+  expect(await Promise.all([...results, ack('a1')])).toEqual(Array(3).fill(AckResponses.Success));
+});

@@ -104,7 +104,7 @@ describe.each(COMBINATIONS)('with %j', (mode) => {
   test('an acked message leaves no data behind, and an expired one is erased unasked', async () => {
     const pombo = await start({ messageRetentionDuration: { seconds: 600 } });
     const withData = async () => (await pombo.world.items('entries#')).filter((item) => item.body);
-    await pombo.drain('billing');
+    const acked = await pombo.drain('billing');
     expect(await withData()).toEqual([]);
     await pombo.publish('orders', keyed('k', ['expires']));
     pombo.clock.advance(10 * MINUTE);
@@ -112,6 +112,7 @@ describe.each(COMBINATIONS)('with %j', (mode) => {
     await pombo.world.runSweep();
     expect(await withData()).toHaveLength(1);
     expect(texts(await pombo.drain('billing'))).toEqual(['stays']);
+    await pombo.ack('billing', acked);
   });
 });
 

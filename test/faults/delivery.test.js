@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { MINUTE, SECOND } from '../support/clock.js';
+import { DAY, MINUTE, SECOND } from '../support/clock.js';
 import { awsError, callOn, gate } from '../support/faults.js';
 import { keyed, numbered, text, texts } from '../support/google.js';
 import { seededRandom } from '../support/random.js';
@@ -159,4 +159,39 @@ test('a batch that lands after a later one of its key waits for that lease, and 
   expect(await pombo.pullNow('billing')).toEqual([]);
   await pombo.ack('billing', received);
   expect(texts(await pombo.drain('billing'))).toEqual(['slow', 'faster']);
+});
+
+test("a key's next message is delivered after its counter has expired, and its lane has not", async () => {
+  const pombo = await startPombo();
+  await pombo.createPair({ enableMessageOrdering: true, expirationPolicy: {} });
+  await pombo.publish('orders', keyed('k', ['old']));
+  await pombo.ack('billing', await pombo.pullNow('billing'));
+  pombo.clock.advance(33 * DAY);
+  const { pk, sk } = (await pombo.world.items('counter#')).find((item) => item.expiresAtSec);
+  await pombo.world.dynamodb('DeleteItem', { Key: { pk, sk } });
+  await pombo.publish('orders', keyed('k', ['new']));
+  expect(texts(await pombo.drain('billing'))).toEqual(['new']);
+});
+
+test('a read that fails after the lease is taken uses up no attempt', async () => {
+  const pombo = await startPombo();
+  await pombo.createPair({
+    enableMessageOrdering: true,
+    enableExactlyOnceDelivery: true,
+    ...(await pombo.createMorgue()),
+  });
+  await pombo.publish('orders', keyed('k', ['a']));
+  for (const prefix of ['entries#', 'resources#']) {
+    let stage = 'before the lease';
+    const through = (endpoint) => (call) => {
+      if (stage === 'before the lease' && call.action === 'UpdateItem') stage = 'leased';
+      if (stage !== 'leased' || !callOn('GetItem', prefix)(call)) return endpoint(call);
+      stage = 'failed';
+      return awsError(400, 'ThrottlingException');
+    };
+    await expect(
+      (await pombo.world.startServer({ through, maxAttempts: 1, retry: false })).pullNow('billing'),
+    ).rejects.toThrow('throttling');
+  }
+  expect((await pombo.pullNow('billing'))[0].deliveryAttempt).toBe(1);
 });

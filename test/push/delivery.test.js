@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { expectRefusal } from '../support/assertions.js';
 import { DAY, MINUTE, SECOND } from '../support/clock.js';
-import { crashSwitch } from '../support/faults.js';
+import { awsError, callOn, crashSwitch } from '../support/faults.js';
 import { backoff, keyed, numbered, texts } from '../support/google.js';
 import { startWebhook } from '../support/webhook.js';
 import { pushTo, startPushing } from './harness.js';
@@ -228,4 +228,47 @@ test('push follows a seek', async () => {
   await pombo.publish('orders', ['b']);
   await pombo.runDue();
   expect(webhook.texts()).toEqual(['a', 'a', 'b']);
+});
+
+test('an endpoint that hangs for the longest deadline is backed off from, and gets no more requests meanwhile', async () => {
+  const { pombo, webhook } = await start(
+    () => {},
+    () => ({ ackDeadlineSeconds: 600 }),
+  );
+  await pombo.publish('orders', numbered(20));
+  const running = pombo.runDue();
+  await webhook.count(4);
+  pombo.clock.advance(5 * MINUTE);
+  while ((await pombo.pushState()).runningUntilMs < pombo.clock.nowMs());
+  expect(pombo.queue.waiting).toEqual([]);
+  webhook.answer = () => 204;
+  pombo.clock.advance(5 * MINUTE);
+  await running;
+  expect((await pombo.pushState()).lastFailure.error).toBe('No answer within 600 s.');
+});
+
+test('a failure that comes just after the endpoint was changed does not pause the new one', async () => {
+  const healthy = await startWebhook();
+  const { pombo, webhook } = await start(() => (webhook.requests.length < 8 ? 500 : undefined));
+  await pombo.publish('orders', ['a']);
+  const running = pombo.runFor();
+  await webhook.count(8);
+  await pombo.onSubscription('modifyPushConfig', 'billing', pushTo(healthy));
+  const changedAtMs = pombo.clock.nowMs();
+  webhook.requests[7].response.writeHead(500).end();
+  await running;
+  expect([healthy.texts(), pombo.clock.nowMs() - changedAtMs < 12 * SECOND]).toEqual([['a'], true]);
+});
+
+test("a lasting fault of Pombo's own is logged, recorded and backed off from", async () => {
+  const through = (endpoint) => (call) =>
+    callOn('GetItem', 'entries#')(call) ? awsError(400, 'AccessDeniedException') : endpoint(call);
+  const { pombo } = await start(undefined, undefined, { through });
+  await pombo.publish('orders', ['a']);
+  await pombo.runFor(5 * MINUTE);
+  expect(pombo.world.errors.splice(0).length).toBeLessThan(20);
+  expect(await pombo.pushState()).toMatchObject({
+    pace: { pauseMs: MINUTE },
+    lastFailure: { error: expect.stringContaining('Pombo') },
+  });
 });
