@@ -14,7 +14,7 @@ export interface TableAccess {
 }
 
 const PUBLISHING: TableAccess = {
-  read: ['resource', 'backlog', 'push'],
+  read: ['resource', 'backlog', 'push', 'definition'],
   write: { PutItem: ['body', 'entry'], UpdateItem: ['counter', 'entry'] },
 };
 
@@ -50,7 +50,10 @@ function combine(...parts: TableAccess[]): TableAccess {
 export const TABLE_ACCESS = {
   publisher: PUBLISHING,
   subscriber: combine(CONSUMING, CHANGING_SUBSCRIPTIONS),
-  admin: combine(CHANGING_SUBSCRIPTIONS, MAKING_KEYS, { read: [], write: { DeleteItem: ['resource'] } }),
+  admin: combine(CHANGING_SUBSCRIPTIONS, MAKING_KEYS, {
+    read: ['definition'],
+    write: { PutItem: ['definition'], DeleteItem: ['resource', 'definition'], BatchWriteItem: ['definition'] },
+  }),
   push: combine(CONSUMING, PUBLISHING_KEYS, MAKING_KEYS, { read: ['privateKey'], write: { UpdateItem: ['push'] } }),
   discovery: PUBLISHING_KEYS,
   maintenance: combine(CHANGING_SUBSCRIPTIONS, {

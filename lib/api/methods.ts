@@ -1,5 +1,4 @@
 import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
-import { PubSubError } from '../model/errors.js';
 import { Publisher, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { SchemaService } from '../model/gen/google/pubsub/v1/schema_pb.js';
 import { Operations } from '../model/gen/pombo/v1/pombo_pb.js';
@@ -8,6 +7,7 @@ import type { Call, Context } from '../service/context.js';
 import { publish } from '../service/publish.js';
 import { pull } from '../service/pull.js';
 import { rotatePushKey } from '../service/push-keys.js';
+import * as schemas from '../service/schemas.js';
 import { seek } from '../service/seek.js';
 import * as snapshots from '../service/snapshots.js';
 import { type Stream, streamingPull } from '../service/streaming-pull.js';
@@ -53,7 +53,8 @@ function streamMethod<Input extends DescMessage, Output extends DescMessage>(
   return { rpc, handleStream: handleStream as unknown as StreamMethod['handleStream'] };
 }
 
-const IMPLEMENTED = [
+/** Every RPC of Google's API and of Pombo's own, and what answers it. Both transports are built from this list. */
+export const METHODS: readonly Method[] = [
   method(Publisher.method.createTopic, topics.createTopic),
   method(Publisher.method.getTopic, topics.getTopic),
   method(Publisher.method.updateTopic, topics.updateTopic),
@@ -79,15 +80,15 @@ const IMPLEMENTED = [
   method(Subscriber.method.deleteSnapshot, snapshots.deleteSnapshot),
   method(Subscriber.method.listSnapshots, snapshots.listSnapshots),
   method(Subscriber.method.seek, seek),
+  method(SchemaService.method.createSchema, schemas.createSchema),
+  method(SchemaService.method.getSchema, schemas.getSchema),
+  method(SchemaService.method.listSchemas, schemas.listSchemas),
+  method(SchemaService.method.listSchemaRevisions, schemas.listSchemaRevisions),
+  method(SchemaService.method.commitSchema, schemas.commitSchema),
+  method(SchemaService.method.rollbackSchema, schemas.rollbackSchema),
+  method(SchemaService.method.deleteSchemaRevision, schemas.deleteSchemaRevision),
+  method(SchemaService.method.deleteSchema, schemas.deleteSchema),
+  method(SchemaService.method.validateSchema, schemas.validateSchema),
+  method(SchemaService.method.validateMessage, schemas.validateMessage),
   method(Operations.method.rotatePushKey, rotatePushKey),
 ];
-
-const unimplemented = (rpc: DescMethod): Method => ({
-  rpc,
-  handle: () => Promise.reject(new PubSubError('UNIMPLEMENTED', `Pombo does not support ${rpc.name}.`)),
-});
-
-/** Every RPC of Google's API and of Pombo's own, and what answers it. Both transports are built from this list. */
-export const METHODS: readonly Method[] = [Publisher, Subscriber, SchemaService, Operations]
-  .flatMap((service) => service.methods)
-  .map((rpc) => IMPLEMENTED.find((method) => method.rpc === rpc) ?? unimplemented(rpc));

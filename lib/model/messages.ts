@@ -12,7 +12,10 @@ import {
 } from './limits.js';
 
 /** What a publisher chooses. The id and the publish time belong to the batch. */
-export type MessageContent = Pick<PubsubMessage, 'data' | 'attributes' | 'orderingKey'>;
+export type MessageContent = Pick<PubsubMessage, 'data' | 'attributes' | 'orderingKey'> & {
+  /** Set if Pombo, and not the publisher, put the schema attributes there. */
+  schemaUid?: string;
+};
 
 export function contentBytes({ data, attributes, orderingKey }: MessageContent): number {
   let bytes = data.length + Buffer.byteLength(orderingKey);

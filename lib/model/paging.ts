@@ -13,6 +13,8 @@ export interface Page<Item> {
 }
 
 const MAX_POSITION_BYTES = 1024;
+/** Leaves room in a reply from Lambda for text that is escaped twice. */
+const MAX_PAGE_BYTES = 1_000_000;
 
 // The checksum ties a token to its list, so that another list's token is refused instead of skipping results.
 const pageTokenFor = (list: string, position: string) =>
@@ -34,14 +36,18 @@ export async function takePage<Item>(
   list: string,
   request: PageRequest,
   listAfter: (position: string | undefined, countHint: number) => AsyncIterable<[position: string, item: Item]>,
+  bytesOf: (item: Item) => number = () => 0,
 ): Promise<Page<Item>> {
   checkRange('page_size', request.pageSize, PAGE_SIZE);
   const size = request.pageSize || PAGE_SIZE.default;
   const start = request.pageToken ? positionOf(list, request.pageToken) : undefined;
   const items: Item[] = [];
   let lastPosition = '';
+  let bytes = 0;
   for await (const [position, item] of listAfter(start, size + 1)) {
-    if (items.length === size) return { items, nextPageToken: pageTokenFor(list, lastPosition) };
+    bytes += bytesOf(item);
+    if (items.length === size || bytes > MAX_PAGE_BYTES)
+      return { items, nextPageToken: pageTokenFor(list, lastPosition) };
     items.push(item);
     lastPosition = position;
   }

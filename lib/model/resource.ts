@@ -1,6 +1,6 @@
 import type { Message } from '@bufbuild/protobuf';
 
-/** A stored topic, subscription or snapshot. */
+/** A stored topic, subscription, snapshot or schema. */
 export interface Resource<Settings = Message & { name: string }> {
   /** Minted at creation, so that a resource made again under the same name inherits nothing. */
   uid: string;

@@ -2,15 +2,17 @@ import { type Topic, TopicSchema } from './gen/google/pubsub/v1/pubsub_pb.js';
 import { RETENTION_SECONDS } from './limits.js';
 import { parseName } from './names.js';
 import type { BacklogOwner } from './resource.js';
+import { checkEncoding, type SchemaBinding } from './schema.js';
 import { checkedDuration, checkLabels, type FieldRules, supportedSettings } from './settings.js';
 
 export interface TopicRecord extends BacklogOwner<Topic> {
   /** The retentions that it has had lately, oldest first, so that a longer one revives nothing. */
   pastRetentions?: { retentionMs: number; untilMs: number }[];
+  schema?: SchemaBinding | undefined;
 }
 
 export const TOPIC_FIELDS: FieldRules = {
-  mutable: ['labels', 'message_retention_duration'],
+  mutable: ['labels', 'message_retention_duration', 'schema_settings'],
   fixed: ['name'],
   ignored: ['state', 'satisfies_pzs'],
 };
@@ -23,5 +25,10 @@ export function topicSettings(requested: Topic): Topic {
   if (settings.messageRetentionDuration) {
     checkedDuration('message_retention_duration', settings.messageRetentionDuration, RETENTION_SECONDS);
   }
+  const { schema, encoding, firstRevisionId, lastRevisionId } = settings.schemaSettings ?? {};
+  if (schema || encoding || firstRevisionId || lastRevisionId) {
+    parseName(schema ?? '', 'schemas');
+    checkEncoding(encoding ?? 0);
+  } else settings.schemaSettings = undefined;
   return settings;
 }

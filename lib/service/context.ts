@@ -3,6 +3,7 @@ import type { Log } from '../model/log.js';
 import type { Store } from '../store/index.js';
 import type { FlowControl } from './flow-control.js';
 import type { Leasing } from './leasing.js';
+import type { Validators } from './validators.js';
 import type { WaitingRoom } from './waiting-room.js';
 
 export interface Base {
@@ -16,6 +17,7 @@ export interface Context extends Base {
   waitingRoom: WaitingRoom;
   leasing: Leasing;
   flowControl: FlowControl;
+  validators: Validators;
   /** True on embedded data only. */
   allowsHttpPush: boolean;
 }

@@ -6,6 +6,7 @@ import { createStore } from '../store/index.js';
 import type { Context } from './context.js';
 import { FlowControl } from './flow-control.js';
 import { Leasing } from './leasing.js';
+import { Validators } from './validators.js';
 import { WaitingRoom } from './waiting-room.js';
 
 export interface ServiceOptions {
@@ -31,5 +32,6 @@ export function createService({
     waitingRoom: new WaitingRoom(clock),
     leasing: new Leasing(),
     flowControl: new FlowControl(),
+    validators: new Validators(),
   };
 }

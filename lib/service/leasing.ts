@@ -16,6 +16,7 @@ import type { Context } from './context.js';
 import { leaseFromEntry } from './entry-leasing.js';
 import { leaseFromLane } from './lane-leasing.js';
 import { checkCutoff, deleteExpired, type LeaseRequest, type Search } from './search.js';
+import { markDeletedSchemas } from './topic-schemas.js';
 
 const INDEX_PAGE_ROWS = { min: 16, max: 100 };
 /** Leases run while the reply is gathered, so gathering stops this long after it began. */
@@ -98,12 +99,15 @@ export class Leasing {
       context.log.warn('A pull was cut short.', { error });
     }
     if (search.deliveries.length === 0) return [];
-    // A seek may have returned since the subscription was read. What it acked must not go out.
-    const latest = await context.store.subscriptions.get(subscription.settings.name).catch(async (error) => {
+    try {
+      const deliveries = await markDeletedSchemas(context, search.deliveries);
+      // A seek may have returned since the subscription was read. What it acked must not go out.
+      const latest = await context.store.subscriptions.get(subscription.settings.name);
+      return latest?.backlogId === subscription.backlogId ? inDeliveryOrder(deliveries) : [];
+    } catch (error) {
       await giveBack(context, subscription, search.deliveries);
       throw error;
-    });
-    return latest?.backlogId === subscription.backlogId ? inDeliveryOrder(search.deliveries) : [];
+    }
   }
 
   /** Forwards those of these messages that are out of attempts, without waiting for the next pull to find them. */

@@ -18,11 +18,16 @@ export function listVisible<Record extends Owner>(
   request: ProjectPageRequest,
 ) {
   const project = parseProject(request.project);
-  return takePage<Record>(`${request.project}/${resources.collection}`, request, async function* (afterId, count) {
-    for await (const [id, record] of resources.list(project, afterId, count)) {
-      if (isVisible(record, clock.nowMs())) yield [id, record];
-    }
-  });
+  return takePage<Record>(
+    `${request.project}/${resources.collection}`,
+    request,
+    async function* (afterId, count) {
+      for await (const [id, record] of resources.list(project, afterId, count)) {
+        if (isVisible(record, clock.nowMs())) yield [id, record];
+      }
+    },
+    ({ settings }) => JSON.stringify(settings.labels).length,
+  );
 }
 
 /** Presents each resource with its topic, if that still exists. */

@@ -1,6 +1,7 @@
 import { failedPrecondition, notFound } from '../model/errors.js';
 import { isVisible, type Owner, topicNameOf, topicUidOf } from '../model/owner.js';
 import { isPush } from '../model/push-config.js';
+import type { SchemaRecord } from '../model/schema.js';
 import { ACTIVITY_RESOLUTION_MS, type SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import type { ResourceStore } from '../store/resources.js';
@@ -15,6 +16,12 @@ async function requireVisible<Record extends Owner>({ clock }: Base, resources: 
 export const requireTopic = (base: Base, name: string) => requireVisible(base, base.store.topics, name);
 export const requireSubscription = (base: Base, name: string) => requireVisible(base, base.store.subscriptions, name);
 export const requireSnapshot = (base: Base, name: string) => requireVisible(base, base.store.snapshots, name);
+
+export async function requireSchema({ store }: Base, name: string): Promise<SchemaRecord> {
+  const schema = await store.schemas.get(name);
+  if (!schema) throw notFound(name);
+  return schema;
+}
 
 /** Nothing if the topic has been deleted, even if another now has its name. */
 export async function topicOf({ store }: Base, owner: Owner): Promise<TopicRecord | undefined> {

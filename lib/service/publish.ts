@@ -11,6 +11,7 @@ import type { BodyRef } from '../store/bodies.js';
 import { bestEffort, type Call, type Context } from './context.js';
 import { requireTopic } from './lookups.js';
 import { wakeIfIdle } from './push-wake-ups.js';
+import { applySchema } from './topic-schemas.js';
 
 /** A batch on its way into the backlogs. */
 interface Outgoing {
@@ -31,13 +32,9 @@ export async function publish(context: Context, request: PublishRequest, call: C
 }
 
 /** Returns the messages as the topic stores them, or refuses them all. */
-export async function admit(
-  _context: Context,
-  _topic: TopicRecord,
-  messages: MessageContent[],
-): Promise<MessageContent[]> {
+export function admit(context: Context, topic: TopicRecord, messages: MessageContent[]): Promise<MessageContent[]> {
   checkPublish(messages);
-  return messages;
+  return applySchema(context, topic, messages);
 }
 
 /** Puts messages, which share an ordering key if they have one, in every backlog of the topic. Returns the first id. */

@@ -1,5 +1,5 @@
 import { create } from '@bufbuild/protobuf';
-import { TRY_AGAIN, untilSettled } from '../model/concurrency.js';
+import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
 import {
   type DeleteTopicRequest,
   type GetTopicRequest,
@@ -18,6 +18,7 @@ import type { Context } from './context.js';
 import { listOfTopic, listVisible } from './listing.js';
 import { requireTopic } from './lookups.js';
 import { addBacklog, attach, changeOwner, createOwner, PLAIN_ARCHIVE } from './owners.js';
+import { bindingFor, showTopic } from './topic-schemas.js';
 
 export async function createTopic(context: Context, request: Topic): Promise<Topic> {
   const settings = topicSettings(request);
@@ -25,6 +26,7 @@ export async function createTopic(context: Context, request: Topic): Promise<Top
     uid: newUid(),
     revision: 0,
     settings,
+    schema: await bindingFor(context, settings),
     ...(settings.messageRetentionDuration && { archiveId: newUid(), creatingSinceMs: context.clock.nowMs() }),
   });
   const attachArchive = async (topic: TopicRecord) =>
@@ -33,32 +35,41 @@ export async function createTopic(context: Context, request: Topic): Promise<Top
 }
 
 export async function getTopic(context: Context, request: GetTopicRequest): Promise<Topic> {
-  return (await requireTopic(context, request.topic)).settings;
+  return showTopic(context, await requireTopic(context, request.topic));
 }
 
 export async function updateTopic(context: Context, request: UpdateTopicRequest): Promise<Topic> {
   const { store, clock } = context;
   const requested = request.topic ?? create(TopicSchema);
   const applyMask = maskedUpdate(TopicSchema, requested, request.updateMask, TOPIC_FIELDS);
-  const changesTo = (topic: TopicRecord, newArchiveId?: string) => {
-    const settings = topicSettings(applyMask(topic.settings));
-    const isSameRetention = retentionMs({ settings }) === retentionMs(topic);
-    return {
-      settings,
-      archiveId: settings.messageRetentionDuration && (newArchiveId ?? topic.archiveId),
-      pastRetentions: isSameRetention ? topic.pastRetentions : endRetentionPeriod(topic, clock.nowMs()),
-    };
-  };
+  const masksSchema = request.updateMask?.paths.some((path) => path.startsWith('schema'));
   const updated = await untilSettled(clock, async () => {
     const topic = await requireTopic(context, requested.name);
-    const changes = changesTo(topic);
+    // A change to part of the schema settings starts from what the caller sees. Other changes leave them bound as they are.
+    const settings = topicSettings(applyMask(masksSchema ? await showTopic(context, topic) : topic.settings));
+    const schema = masksSchema ? await bindingFor(context, settings) : topic.schema;
+    const changesTo = (latest: TopicRecord, archiveId = latest.archiveId) => {
+      const merged = {
+        ...applyMask(latest.settings),
+        schemaSettings: (masksSchema ? settings : latest.settings).schemaSettings,
+      };
+      return {
+        settings: merged,
+        schema: masksSchema ? schema : latest.schema,
+        archiveId: merged.messageRetentionDuration && archiveId,
+        pastRetentions:
+          retentionMs({ settings: merged }) === retentionMs(latest)
+            ? latest.pastRetentions
+            : endRetentionPeriod(latest, clock.nowMs()),
+      };
+    };
     const write = () =>
-      changes.settings.messageRetentionDuration && !topic.archiveId
+      settings.messageRetentionDuration && !topic.archiveId
         ? addBacklog(context, store.topics, { owner: topic, plan: PLAIN_ARCHIVE, commit: changesTo })
-        : store.topics.update(topic, changes);
+        : store.topics.update(topic, changesTo(topic));
     return (await changeOwner(context, topic, write)) ?? TRY_AGAIN;
   });
-  return updated.settings;
+  return showTopic(context, updated);
 }
 
 /** Its subscriptions and snapshots keep their backlogs. */
@@ -69,7 +80,7 @@ export async function deleteTopic(context: Context, request: DeleteTopicRequest)
 
 export async function listTopics(context: Context, request: ListTopicsRequest) {
   const { items, nextPageToken } = await listVisible(context, context.store.topics, request);
-  return { topics: items.map((topic) => topic.settings), nextPageToken };
+  return { topics: await mapConcurrently(items, (topic) => showTopic(context, topic)), nextPageToken };
 }
 
 export async function listTopicSubscriptions(context: Context, request: ListTopicSubscriptionsRequest) {

@@ -37,7 +37,13 @@ export const bodyPartition = (batch: Batch): string => `${KEY_PREFIX.body}${batc
 const partKey = (batch: Batch, part: number): Key => ({ pk: bodyPartition(batch), sk: String(part) });
 
 function compress(messages: readonly MessageContent[]): Buffer {
-  const contents = messages.map(({ data, attributes, orderingKey }) => ({ data, attributes, orderingKey }));
+  // Ids come from the batch, which leaves that field free for the schema's uid.
+  const contents = messages.map(({ data, attributes, orderingKey, schemaUid }) => ({
+    data,
+    attributes,
+    orderingKey,
+    messageId: schemaUid,
+  }));
   const encoded = toBinary(PublishRequestSchema, create(PublishRequestSchema, { messages: contents }));
   // Higher qualities cost several times the CPU and save little.
   return brotliCompressSync(encoded, { params: { [constants.BROTLI_PARAM_QUALITY]: 2 } });
@@ -89,7 +95,13 @@ export class BodyStore {
     try {
       const sealed = Buffer.concat(parts.map((part) => part?.data ?? Buffer.alloc(0)));
       const compressed = 'inline' in ref ? ref.inline : decrypt(sealed, ref.key);
-      const { messages } = fromBinary(PublishRequestSchema, brotliDecompressSync(compressed));
+      const stored = fromBinary(PublishRequestSchema, brotliDecompressSync(compressed)).messages;
+      const messages = stored.map(({ data, attributes, orderingKey, messageId }) => ({
+        data,
+        attributes,
+        orderingKey,
+        schemaUid: messageId,
+      }));
       if (messages.length !== batch.messageCount) throw new Error(`The body holds ${messages.length} messages.`);
       if ('key' in ref) this.#cache.set(batch.firstMessageId, messages, { size: batch.totalBytes });
       return messages;

@@ -1,5 +1,7 @@
 import type { Clock } from '../model/clock.js';
 import { SnapshotSchema, SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { SchemaSchema } from '../model/gen/google/pubsub/v1/schema_pb.js';
+import type { SchemaRecord } from '../model/schema.js';
 import type { SnapshotRecord } from '../model/snapshot.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
@@ -9,6 +11,7 @@ import { BacklogStore, type Visit } from './backlogs.js';
 import { BodyStore } from './bodies.js';
 import { Copies } from './copies.js';
 import { Counters } from './counters.js';
+import { DefinitionStore } from './definitions.js';
 import type { StorageNames } from './deployment-names.js';
 import { EntryStore } from './entries.js';
 import { LaneStore } from './lanes.js';
@@ -29,6 +32,8 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     topics: new ResourceStore<TopicRecord>(table, 'topics', TopicSchema),
     subscriptions: new ResourceStore<SubscriptionRecord>(table, 'subscriptions', SubscriptionSchema),
     snapshots: new ResourceStore<SnapshotRecord>(table, 'snapshots', SnapshotSchema),
+    schemas: new ResourceStore<SchemaRecord>(table, 'schemas', SchemaSchema),
+    definitions: new DefinitionStore(table),
     backlogs: new BacklogStore(table),
     bodies: new BodyStore(table),
     entries,

@@ -17,6 +17,7 @@ export const KEY_PREFIX = {
   entry: 'entries#',
   body: 'body#',
   counter: 'counter#',
+  definition: 'definitions#',
   push: 'push#',
   publicKey: 'public-keys#',
   privateKey: 'private-keys#',

@@ -58,3 +58,12 @@ test('a pull costs the same with 10,000 batches behind one key as with 10', { ti
   }
   expect(costs[1]).toEqual(costs[0]);
 });
+
+test("a revision's definition is read once by an instance", async () => {
+  const { pombo, meter, metered } = await start();
+  await pombo.createSchema('order', { type: 'AVRO', definition: `"int"${' '.repeat(200_000)}` });
+  await pombo.updateTopic('orders', { schemaSettings: { schema: pombo.schema('order'), encoding: 'JSON' } });
+  await Promise.all(['1', '2', '3', '4'].map((data) => metered.publish('orders', [data])));
+  await metered.publish('orders', ['5']);
+  expect(Math.floor(meter.readUnits / 49)).toBe(1);
+});

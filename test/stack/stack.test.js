@@ -1,10 +1,13 @@
 import { randomBytes } from 'node:crypto';
+import { readdirSync, readFileSync } from 'node:fs';
 import { gzipSync } from 'node:zlib';
 import { DeleteItemCommand, DynamoDBClient, PutItemCommand } from '@aws-sdk/client-dynamodb';
 import { describe, expect, test } from 'vitest';
+import { expectRefusal } from '../support/assertions.js';
 import { DAY, MINUTE, SECOND } from '../support/clock.js';
 import { backoff, numbered, texts } from '../support/google.js';
 import { send } from '../support/http.js';
+import { SAMPLES } from '../support/schemas.js';
 import { deployForEachTest } from './fixture.js';
 import { accessRequestFor, isAllowed, statementsOf } from './iam.js';
 
@@ -105,6 +108,36 @@ describe("through the bundled handlers, with Google's client", () => {
     await pombo.updateSubscription('billing', { retainAckedMessages: false });
     await deployment.runQueues();
     expect(await deployment.items('entries#')).toEqual([]);
+  });
+
+  test('schemas of both types check publishes in both encodings', async () => {
+    for (const [position, { schema, encoding, valid, invalid }] of SAMPLES.entries()) {
+      const id = `sample${position}`;
+      await pombo.createSchema(id, schema);
+      await pombo.createTopic(id, { schemaSettings: { schema: pombo.schema(id), encoding } });
+      await pombo.createSubscription(id, id);
+      await expectRefusal(pombo.publish(id, [valid, invalid]), 'INVALID_ARGUMENT', 'messages[1]');
+      await pombo.publish(id, [valid]);
+      const { revisionId } = await pombo.onSchema('commitSchema', id, { schema });
+      await pombo.onSchema('deleteSchemaRevision', `${id}@${revisionId}`);
+      expect((await pombo.drain(id))[0].message.attributes.googclient_schemaencoding).toBe(encoding);
+      await pombo.onSchema('deleteSchema', id);
+    }
+    expect(await deployment.items('definitions#')).toEqual([]);
+  });
+
+  test("the publisher's first file holds no schema parser", () => {
+    const files = readdirSync('dist/bundles/publisher').map((name) => [
+      name,
+      readFileSync(`dist/bundles/publisher/${name}`, 'utf8'),
+    ]);
+    const [[parserFile], ...others] = files.filter(([, text]) => text.includes('illegal('));
+    expect(
+      [others, files.filter(([, text]) => text.includes(`from"./${parserFile}"`))].map((some) =>
+        some.map(([name]) => name),
+      ),
+    ).toEqual([[], []]);
+    expect(parserFile).not.toBe('index.mjs');
   });
 
   test('ids with escapes are decoded by the gateway alone', async () => {

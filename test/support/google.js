@@ -40,6 +40,7 @@ export class Client {
   constructor(options, { project = 'test', retry = true } = {}) {
     this.publisher = new v1.PublisherClient({ ...options });
     this.subscriber = new v1.SubscriberClient({ ...options });
+    this.schemas = new v1.SchemaServiceClient({ ...options });
     this.project = `projects/${project}`;
     this.callOptions = retry ? {} : { retry: null };
   }
@@ -60,6 +61,11 @@ export class Client {
   detach = (id) => this.#call(this.publisher, 'detachSubscription', { subscription: this.subscription(id) });
   getSubscription = (id) => this.onSubscription('getSubscription', id);
   deleteSubscription = (id) => this.onSubscription('deleteSubscription', id);
+
+  schema = (id) => `${this.project}/schemas/${id}`;
+  onSchema = (method, id, request) => this.#call(this.schemas, method, { name: this.schema(id), ...request });
+  createSchema = (schemaId, schema) =>
+    this.#call(this.schemas, 'createSchema', { parent: this.project, schemaId, schema });
 
   snapshot = (id) => `${this.project}/snapshots/${id}`;
   getSnapshot = (id) => this.#call(this.subscriber, 'getSnapshot', { snapshot: this.snapshot(id) });
@@ -146,7 +152,7 @@ export class Client {
   }
 
   close() {
-    return Promise.all([this.publisher.close(), this.subscriber.close()]);
+    return Promise.all([this.publisher.close(), this.subscriber.close(), this.schemas.close()]);
   }
 }
 

@@ -1,0 +1,83 @@
+// Avro's own JSON encoding, in which every field is written and a union's value names its branch.
+import { type AvroType, nameOf, unqualified } from './avro-types.js';
+import { expected, fitsBits, isRecord, member, numberText } from './json.js';
+import { deeper, fail, within } from './mismatch.js';
+
+const isByteString = (value: unknown): value is string => typeof value === 'string' && !/[\u0100-\uffff]/.test(value);
+
+function checkInteger(kind: 'int' | 'long', value: unknown): void {
+  const text = numberText(value) ?? expected(kind === 'int' ? 'an int' : 'a long', value);
+  const bits = kind === 'int' ? 32 : 64;
+  if (!/^-?\d{1,19}$/.test(text) || !fitsBits(BigInt(text), bits, true))
+    fail(`expected a whole number of ${bits} bits (${kind})`);
+}
+
+function checkUnion(branches: AvroType[], value: unknown, depth: number): void {
+  if (value === null && branches.some(({ kind }) => kind === 'null')) return;
+  const wrapped = branches.filter(({ kind }) => kind !== 'null');
+  const [entry, extra] = isRecord(value) ? Object.entries(value) : [];
+  const branch =
+    wrapped.find((one) => nameOf(one) === entry?.[0]) ?? wrapped.find((one) => unqualified(nameOf(one)) === entry?.[0]);
+  if (entry && !extra && branch) within(entry[0], () => checkAvroJson(branch, entry[1], depth));
+  else expected(branches.map((one) => (one.kind === 'null' ? 'null' : `{"${nameOf(one)}": ...}`)).join(' or '), value);
+}
+
+function checkRecord(type: AvroType & { kind: 'record' }, value: unknown, depth: number): void {
+  if (!isRecord(value)) expected(`a record (${type.name})`, value);
+  for (const { name, type: inner, hasDefault } of type.fields.values()) {
+    within(name, () => {
+      if (hasDefault && !Object.hasOwn(value, name))
+        fail('expected a value: in Avro, a default does not make a field optional');
+      checkAvroJson(inner, member(value, name), depth);
+    });
+  }
+  const unknown = Object.keys(value).find((key) => !type.fields.has(key));
+  if (unknown !== undefined) within(unknown, () => fail(`expected no such field in ${type.name}`));
+}
+
+export function checkAvroJson(type: AvroType, value: unknown, depth = 0): void {
+  switch (type.kind) {
+    case 'null':
+      if (value !== null) expected('null', value);
+      break;
+    case 'boolean':
+      if (typeof value !== 'boolean') expected('a boolean', value);
+      break;
+    case 'int':
+    case 'long':
+      checkInteger(type.kind, value);
+      break;
+    case 'float':
+    case 'double':
+      if (!numberText(value) && !(typeof value === 'string' && /^(NaN|-?Infinity)$/.test(value)))
+        expected(`a ${type.kind}`, value);
+      break;
+    case 'string':
+      if (typeof value !== 'string' || /\p{Cs}/u.test(value)) expected('a string', value);
+      break;
+    case 'bytes':
+      if (!isByteString(value)) expected('bytes, as a string of characters up to \\u00ff', value);
+      break;
+    case 'fixed':
+      if (!isByteString(value) || value.length !== type.size) expected(`${type.size} bytes (${type.name})`, value);
+      break;
+    case 'enum':
+      if (typeof value !== 'string' || !type.symbols.has(value))
+        expected(`one of ${[...type.symbols].join(', ')}`, value);
+      break;
+    case 'array':
+      if (!Array.isArray(value)) expected('an array', value);
+      for (const [index, item] of value.entries()) within(index, () => checkAvroJson(type.inner, item, deeper(depth)));
+      break;
+    case 'map':
+      if (!isRecord(value)) expected('a map', value);
+      for (const [key, item] of Object.entries(value))
+        within({ key }, () => checkAvroJson(type.inner, item, deeper(depth)));
+      break;
+    case 'union':
+      checkUnion(type.branches, value, depth);
+      break;
+    case 'record':
+      checkRecord(type, value, deeper(depth));
+  }
+}

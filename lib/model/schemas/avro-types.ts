@@ -1,0 +1,131 @@
+// Reads an Avro definition into plain data. avsc would compile the definition's names into JavaScript, and checks
+// defaults, which Google does not.
+import { expected, isRecord, type JsonRecord, member, parseJson } from './json.js';
+import { deeper, fail, within } from './mismatch.js';
+
+const PRIMITIVES = ['null', 'boolean', 'int', 'long', 'float', 'double', 'bytes', 'string'] as const;
+
+interface Named {
+  /** With its namespace. */
+  name: string;
+  aliases: string[];
+}
+
+export interface AvroField {
+  name: string;
+  aliases: string[];
+  type: AvroType;
+  hasDefault: boolean;
+}
+
+/** A logical type is written as its underlying type. Only a decimal's shape matters, and only between revisions. */
+export type AvroType = { decimal?: string } & (
+  | { kind: (typeof PRIMITIVES)[number] }
+  | ({ kind: 'record'; fields: Map<string, AvroField> } & Named)
+  | ({ kind: 'enum'; symbols: Set<string>; hasDefault: boolean } & Named)
+  | ({ kind: 'fixed'; size: number } & Named)
+  | { kind: 'array' | 'map'; inner: AvroType }
+  | { kind: 'union'; branches: AvroType[] }
+);
+
+export const nameOf = (type: AvroType): string => ('name' in type ? type.name : type.kind);
+export const unqualified = (name: string): string => name.slice(name.lastIndexOf('.') + 1);
+
+interface Scope {
+  named: Map<string, AvroType>;
+  namespace: string;
+  depth: number;
+}
+
+const qualify = (name: string, namespace: string) => (name.includes('.') || !namespace ? name : `${namespace}.${name}`);
+
+function simpleName(value: unknown, what: string): string {
+  if (typeof value !== 'string') return expected(what, value);
+  return /^[A-Za-z_]\w*$/.test(value)
+    ? value
+    : fail(`"${value}" is not ${what}: use letters, digits and "_", and no digit first`);
+}
+
+function list(record: JsonRecord, key: string, fallback?: unknown[]): unknown[] {
+  const value = member(record, key) ?? fallback;
+  return Array.isArray(value) ? value : expected(`"${key}" to be an array`, value);
+}
+
+const aliasesOf = (json: JsonRecord) => list(json, 'aliases', []).map(String);
+
+function declare(json: JsonRecord, scope: Scope): Named {
+  const [given, namespace] = [member(json, 'name'), member(json, 'namespace') ?? scope.namespace];
+  if (typeof given !== 'string' || typeof namespace !== 'string')
+    return fail('expected "name" and "namespace" to be strings');
+  const name = qualify(given, namespace);
+  for (const part of name.split('.')) simpleName(part, 'a name');
+  if (scope.named.has(name) || PRIMITIVES.some((kind) => kind === unqualified(name)))
+    fail(`the name ${name} is already taken`);
+  return { name, aliases: aliasesOf(json) };
+}
+
+function readRecord(json: JsonRecord, scope: Scope): AvroType {
+  const record = { kind: 'record' as const, ...declare(json, scope), fields: new Map<string, AvroField>() };
+  // Before its fields, which may refer to it.
+  scope.named.set(record.name, record);
+  const inner = { ...scope, namespace: record.name.split('.').slice(0, -1).join('.') };
+  for (const field of list(json, 'fields')) {
+    if (!isRecord(field)) return expected('a field', field);
+    const name = simpleName(member(field, 'name'), "a field's name");
+    if (record.fields.has(name)) fail(`the field ${name} is declared twice`);
+    const type = within(name, () => readType(member(field, 'type'), inner));
+    record.fields.set(name, { name, type, aliases: aliasesOf(field), hasDefault: Object.hasOwn(field, 'default') });
+  }
+  return record;
+}
+
+function readEnum(json: JsonRecord, scope: Scope): AvroType {
+  const all = list(json, 'symbols').map((symbol) => simpleName(symbol, 'a symbol'));
+  const symbols = new Set(all);
+  if (symbols.size < all.length) fail('a symbol is declared twice');
+  const fallback = member(json, 'default');
+  if (fallback !== undefined && !symbols.has(String(fallback))) fail("the enum's default is not one of its symbols");
+  return { kind: 'enum', ...declare(json, scope), symbols, hasDefault: fallback !== undefined };
+}
+
+function readFixed(json: JsonRecord, scope: Scope): AvroType {
+  const size = member(json, 'size');
+  if (typeof size !== 'number' || size < 0) return expected('"size" to be a whole number', size);
+  return { kind: 'fixed', ...declare(json, scope), size };
+}
+
+function readUnion(json: unknown[], scope: Scope): AvroType {
+  const branches = json.map((branch) => readType(branch, scope));
+  if (branches.some(({ kind }) => kind === 'union')) fail('a union cannot hold a union directly');
+  if (new Set(branches.map(nameOf)).size < branches.length) fail('a union holds the same type twice');
+  return { kind: 'union', branches };
+}
+
+function readReference(name: string, { named, namespace }: Scope): AvroType {
+  const kind = PRIMITIVES.find((primitive) => primitive === name);
+  return kind
+    ? { kind }
+    : (named.get(qualify(name, namespace)) ?? named.get(name) ?? fail(`the type "${name}" is not defined`));
+}
+
+function readType(json: unknown, outer: Scope): AvroType {
+  const scope = { ...outer, depth: deeper(outer.depth) };
+  if (typeof json === 'string') return readReference(json, scope);
+  if (Array.isArray(json)) return readUnion(json, scope);
+  if (!isRecord(json)) return expected('a type', json);
+  const kind = member(json, 'type');
+  if (typeof kind !== 'string') return expected('"type" to be a name', kind);
+  if (kind === 'record' || kind === 'error') return readRecord(json, scope);
+  if (kind === 'array' || kind === 'map')
+    return { kind, inner: readType(member(json, kind === 'map' ? 'values' : 'items'), scope) };
+  const type =
+    kind === 'enum' ? readEnum(json, scope) : kind === 'fixed' ? readFixed(json, scope) : readReference(kind, scope);
+  if ('name' in type) scope.named.set(type.name, type);
+  if (member(json, 'logicalType') === 'decimal' && (kind === 'bytes' || kind === 'fixed')) {
+    type.decimal = `decimal(${member(json, 'precision')}, ${member(json, 'scale') ?? 0})`;
+  }
+  return type;
+}
+
+export const parseAvro = (definition: string): AvroType =>
+  readType(parseJson(definition), { named: new Map(), namespace: '', depth: 0 });

@@ -1,0 +1,77 @@
+// The way into this folder. It is loaded only when a schema is used.
+import { failedPrecondition, invalidArgument } from '../errors.js';
+import { Encoding, Schema_Type } from '../gen/google/pubsub/v1/schema_pb.js';
+import { checkAvroBinary } from './avro-binary.js';
+import { checkAvroEvolution } from './avro-evolution.js';
+import { checkAvroJson } from './avro-json.js';
+import { parseAvro } from './avro-types.js';
+import { parseJson } from './json.js';
+import { Mismatch } from './mismatch.js';
+import { checkProtoBinary } from './proto-binary.js';
+import { checkProtoEvolution } from './proto-evolution.js';
+import { checkProtoJson } from './proto-json.js';
+import { parseProto } from './proto-types.js';
+
+/** Says what is wrong with a message's data, or nothing if it fits. */
+export type Validator = (data: Uint8Array, encoding: Encoding) => string | undefined;
+
+interface Format<Parsed> {
+  parse(definition: string): Parsed;
+  checkJson(parsed: Parsed, value: unknown): void;
+  checkBinary(parsed: Parsed, bytes: Uint8Array): void;
+  checkEvolution(previous: Parsed, next: Parsed): void;
+}
+
+const formatOf = (type: Schema_Type): Format<unknown> =>
+  type === Schema_Type.AVRO
+    ? { parse: parseAvro, checkJson: checkAvroJson, checkBinary: checkAvroBinary, checkEvolution: checkAvroEvolution }
+    : {
+        parse: parseProto,
+        checkJson: checkProtoJson,
+        checkBinary: checkProtoBinary,
+        checkEvolution: checkProtoEvolution,
+      };
+
+function attempt<Result>(check: () => Result, onMismatch: (description: string) => Result): Result {
+  try {
+    return check();
+  } catch (error) {
+    if (error instanceof Mismatch) return onMismatch(error.describe());
+    throw error;
+  }
+}
+
+function parse(type: Schema_Type, definition: string): unknown {
+  return attempt(
+    // Editors on Windows begin a file with a byte order mark.
+    () => formatOf(type).parse(definition.replace(/^\ufeff/, '')),
+    (cause) => {
+      throw invalidArgument(
+        `Invalid ${type === Schema_Type.AVRO ? 'Avro' : 'Protocol Buffer'} schema definition: ${cause}.`,
+      );
+    },
+  );
+}
+
+/** Refuses a bad definition. */
+export function compileSchema(type: Schema_Type, definition: string): Validator {
+  const [format, parsed] = [formatOf(type), parse(type, definition)];
+  return (data, encoding) =>
+    attempt<string | undefined>(
+      () =>
+        void (encoding === Encoding.JSON
+          ? format.checkJson(parsed, parseJson(data))
+          : format.checkBinary(parsed, data)),
+      (cause) => cause,
+    );
+}
+
+export function checkEvolution(type: Schema_Type, previous: string, next: string): void {
+  const [before, after] = [parse(type, previous), parse(type, next)];
+  attempt(
+    () => formatOf(type).checkEvolution(before, after),
+    (cause) => {
+      throw failedPrecondition(`Revision is incompatible with previous revision: ${cause}.`);
+    },
+  );
+}

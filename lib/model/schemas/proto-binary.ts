@@ -1,0 +1,95 @@
+import { ByteReader, checkUtf8 } from './bytes.js';
+import { deeper, fail, within } from './mismatch.js';
+import { type ProtoField, type ProtoMessage, type ProtoType, WIRE } from './proto-types.js';
+
+/** The fields that a message has had. A singular message may come in several parts, which count together. */
+type Seen = Map<ProtoField, Seen | undefined>;
+
+const NO_FIELDS = { fields: new Map<number, ProtoField>() };
+
+const delimited = (reader: ByteReader, wanted: string) => reader.take(reader.varint(wanted).magnitude, wanted);
+
+function readPlain(reader: ByteReader, wireType: number, wanted: string): Uint8Array | undefined {
+  if (wireType === WIRE.varint) return void reader.varint(wanted);
+  if (wireType === WIRE.delimited) return delimited(reader, wanted);
+  if (wireType === WIRE.fixed32 || wireType === WIRE.fixed64)
+    return reader.take(wireType === WIRE.fixed32 ? 4 : 8, wanted);
+  return fail(`expected a field, found the invalid wire type ${wireType}`);
+}
+
+function checkRequired(message: ProtoMessage, seen: Seen): void {
+  for (const field of message.required)
+    if (!seen.has(field)) within(field.name, () => fail('expected this required field'));
+  for (const [{ name, type }, inner] of seen)
+    if (inner && type.kind === 'message') within(name, () => checkRequired(type, inner));
+}
+
+/** A map is a repeated message with the key as field 1 and the value as field 2. */
+function entryOf(field: ProtoField, keyType: ProtoType): ProtoMessage {
+  const part = (number: number, name: string, type: ProtoType): [number, ProtoField] => [
+    number,
+    { ...field, name, number, type, keyType: undefined },
+  ];
+  const fields = new Map([part(1, 'key', keyType), part(2, 'value', field.type)]);
+  return {
+    kind: 'message',
+    name: 'a map entry',
+    wireType: WIRE.delimited,
+    fields,
+    fieldsByName: new Map(),
+    required: [],
+  };
+}
+
+function readField(reader: ByteReader, field: ProtoField, wireType: number, seen: Seen, depth: number): void {
+  const type = field.keyType ? entryOf(field, field.keyType) : field.type;
+  const isMany = field.label === 'repeated' || field.keyType !== undefined;
+  if (wireType !== type.wireType) {
+    const isPacked = isMany && wireType === WIRE.delimited && type.kind !== 'message';
+    if (!isPacked) fail(`expected ${type.name} (wire type ${type.wireType}), found wire type ${wireType}`);
+    for (const items = new ByteReader(delimited(reader, 'packed values')); items.left > 0; )
+      readPlain(items, type.wireType, type.name);
+  } else if (type.kind === 'message') {
+    const inner: Seen = (!isMany && seen.get(field)) || new Map();
+    if (wireType === WIRE.groupStart) readFields(reader, type, inner, deeper(depth), field.number);
+    else readFields(new ByteReader(delimited(reader, type.name)), type, inner, deeper(depth));
+    if (isMany) checkRequired(type, inner);
+    else seen.set(field, inner);
+  } else if (type.kind === 'enum' && type.isClosed) {
+    // An unknown value counts as an unknown field. A negative one is too large to read exactly, and is let pass.
+    const { magnitude } = reader.varint(type.name);
+    if (field.label === 'required' && (magnitude >= 2 ** 63 || [...type.values.values()].includes(magnitude)))
+      seen.set(field, undefined);
+  } else {
+    const bytes = readPlain(reader, wireType, type.name);
+    if (bytes && type.kind === 'scalar' && type.mustBeUtf8) checkUtf8(bytes);
+    seen.set(field, undefined);
+  }
+}
+
+function readFields(
+  reader: ByteReader,
+  { fields }: typeof NO_FIELDS,
+  seen: Seen,
+  depth: number,
+  groupNumber?: number,
+): void {
+  while (reader.left > 0) {
+    const tag = reader.varint("a field's tag").magnitude;
+    const [number, wireType] = [Math.floor(tag / 8), tag % 8];
+    if (number === 0 || tag >= 2 ** 32) fail(`expected a field, found the invalid number ${number}`);
+    if (wireType === WIRE.groupEnd && number === groupNumber) return;
+    const field = fields.get(number);
+    if (field) within(field.name, () => readField(reader, field, wireType, seen, depth));
+    else if (wireType === WIRE.groupStart) readFields(reader, NO_FIELDS, seen, deeper(depth), number);
+    else readPlain(reader, wireType, `the unknown field ${number}`);
+  }
+  if (groupNumber !== undefined) fail("expected the group's end, but the message ends");
+}
+
+/** Unknown fields pass, as they do for any protobuf reader. */
+export function checkProtoBinary(message: ProtoMessage, bytes: Uint8Array): void {
+  const seen: Seen = new Map();
+  readFields(new ByteReader(bytes), message, seen, 0);
+  checkRequired(message, seen);
+}

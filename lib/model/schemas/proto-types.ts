@@ -1,0 +1,155 @@
+// Reads a protobuf definition into plain data. Only protobufjs's parser is used: it opens no file and generates no code.
+import protobuf from 'protobufjs';
+import { fail, Mismatch, within } from './mismatch.js';
+
+export const WIRE = { varint: 0, fixed64: 1, delimited: 2, groupStart: 3, groupEnd: 4, fixed32: 5 };
+
+const scalars = (wireType: number, ...names: string[]) => names.map((name) => [name, wireType] as const);
+
+const SCALAR_WIRE_TYPES = new Map([
+  ...scalars(WIRE.varint, 'int32', 'int64', 'uint32', 'uint64', 'sint32', 'sint64', 'bool'),
+  ...scalars(WIRE.fixed64, 'fixed64', 'sfixed64', 'double'),
+  ...scalars(WIRE.fixed32, 'fixed32', 'sfixed32', 'float'),
+  ...scalars(WIRE.delimited, 'string', 'bytes'),
+]);
+
+export interface ProtoMessage {
+  kind: 'message';
+  name: string;
+  wireType: number;
+  fields: Map<number, ProtoField>;
+  /** By JSON name, and by the name in the definition. */
+  fieldsByName: Map<string, ProtoField>;
+  required: ProtoField[];
+}
+
+export type ProtoType =
+  | ProtoMessage
+  | { kind: 'scalar'; name: string; wireType: number; mustBeUtf8: boolean }
+  /** A closed enum, as in proto2, has no values but its own. */
+  | { kind: 'enum'; name: string; wireType: number; values: Map<string, number>; isClosed: boolean };
+
+export interface ProtoField {
+  name: string;
+  number: number;
+  label: 'optional' | 'required' | 'repeated';
+  type: ProtoType;
+  /** Set for a map, whose values are of `type`. */
+  keyType: ProtoType | undefined;
+  oneof: string | undefined;
+}
+
+/** A declaration, as protobufjs describes it. */
+interface Declaration {
+  edition?: string;
+  nested?: Record<string, Declaration>;
+  fields?: Record<
+    string,
+    { id: number; type: string; rule?: string; keyType?: string; options?: Record<string, unknown> }
+  >;
+  oneofs?: Record<string, { oneof: string[] }>;
+  values?: Record<string, number>;
+  reserved?: (string | [number, number])[];
+  group?: boolean;
+  methods?: unknown;
+  extend?: unknown;
+}
+
+const MAX_FIELD_NUMBER = 2 ** 29 - 1;
+
+function parseDeclarations(definition: string): Declaration {
+  try {
+    const { root, imports = [], weakImports = [] } = protobuf.parse(definition, { keepCase: true });
+    if (imports.length + weakImports.length > 0) fail('imports are not allowed');
+    return root.toJSON() as Declaration;
+  } catch (error) {
+    throw error instanceof Mismatch ? error : new Mismatch((error as Error).message);
+  }
+}
+
+/** Every message and enum by its full name, parents first. */
+function* flatten(parent: Declaration, prefix: string): Generator<[string, Declaration]> {
+  for (const [name, declaration] of Object.entries(parent.nested ?? {})) {
+    if (declaration.methods || declaration.extend) fail('services and extensions are not allowed');
+    if (declaration.fields || declaration.values) yield [`${prefix}.${name}`, declaration];
+    yield* flatten(declaration, `${prefix}.${name}`);
+  }
+}
+
+function declareType(name: string, { values, group }: Declaration, isProto3: boolean): ProtoType {
+  if (!values) {
+    const wireType = group ? WIRE.groupStart : WIRE.delimited;
+    return { kind: 'message', name, wireType, fields: new Map(), fieldsByName: new Map(), required: [] };
+  }
+  const [first] = Object.values(values);
+  if (first === undefined || (isProto3 && first !== 0))
+    fail(`the enum ${name} needs a first value${isProto3 ? ' of zero' : ''}`);
+  return { kind: 'enum', name, wireType: WIRE.varint, values: new Map(Object.entries(values)), isClosed: !isProto3 };
+}
+
+/** As protoc does: the innermost scope that has the name wins. */
+function resolve(reference: string, scope: string, types: Map<string, ProtoType>, isProto3: boolean): ProtoType {
+  const wireType = SCALAR_WIRE_TYPES.get(reference);
+  if (wireType !== undefined)
+    return { kind: 'scalar', name: reference, wireType, mustBeUtf8: isProto3 && reference === 'string' };
+  const scopes = scope.split('.').map((_, index, parts) => parts.slice(0, parts.length - index).join('.'));
+  const names = reference.startsWith('.') ? [reference] : scopes.map((prefix) => `${prefix}.${reference}`);
+  return names.map((name) => types.get(name)).find(Boolean) ?? fail(`the type "${reference}" is not defined`);
+}
+
+function addFields(
+  message: ProtoMessage,
+  declaration: Declaration,
+  find: (reference: string) => ProtoType,
+  isProto3: boolean,
+) {
+  const { fields = {}, oneofs = {}, reserved = [] } = declaration;
+  const oneofOf = new Map(
+    Object.entries(oneofs).flatMap(([oneof, members]) => members.oneof.map((name) => [name, oneof])),
+  );
+  for (const [name, { id: number, type, rule, keyType, options = {} }] of Object.entries(fields)) {
+    within(name, () => {
+      const isReserved = reserved.some((one) =>
+        typeof one === 'string' ? one === name : number >= one[0] && number <= one[1],
+      );
+      if (number < 1 || number > MAX_FIELD_NUMBER || (number >= 19_000 && number < 20_000) || isReserved) {
+        fail(`the field cannot have this name or the number ${number}`);
+      }
+      if (isProto3 && 'default' in options) fail('proto3 has no explicit defaults');
+      const label = rule === 'required' || rule === 'repeated' ? rule : 'optional';
+      const oneof = options.proto3_optional ? undefined : oneofOf.get(name);
+      const field: ProtoField = {
+        name,
+        number,
+        label,
+        oneof,
+        type: find(type),
+        keyType: keyType ? find(keyType) : undefined,
+      };
+      const jsonName = String(
+        options.json_name ?? name.replace(/_+(.?)/g, (_, letter: string) => letter.toUpperCase()),
+      );
+      if (isProto3 && message.fieldsByName.has(jsonName)) fail(`another field also has the JSON name ${jsonName}`);
+      message.fields.set(number, field);
+      message.fieldsByName.set(name, field).set(jsonName, field);
+      if (label === 'required') message.required.push(field);
+    });
+  }
+}
+
+export function parseProto(definition: string): ProtoMessage {
+  const declarations = new Map(flatten(parseDeclarations(definition), ''));
+  const topLevel = [...declarations].filter(([name]) => !declarations.has(name.slice(0, name.lastIndexOf('.'))));
+  const [[rootName, root] = ['', {}]] = topLevel;
+  if (topLevel.length !== 1 || !root.fields)
+    fail('expected exactly one top-level message. Declare other types inside it');
+  const isProto3 = (root.edition ?? 'proto3') === 'proto3';
+  if (!isProto3 && root.edition !== 'proto2') fail('expected proto2 or proto3, not an edition');
+
+  const types = new Map([...declarations].map(([name, one]) => [name, declareType(name.slice(1), one, isProto3)]));
+  for (const [name, type] of types) {
+    const find = (reference: string) => resolve(reference, name, types, isProto3);
+    if (type.kind === 'message') within(type.name, () => addFields(type, declarations.get(name) ?? {}, find, isProto3));
+  }
+  return types.get(rootName) as ProtoMessage;
+}

@@ -1,0 +1,36 @@
+import { expr } from './expression.js';
+import type { Key, Table } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+const partitionOf = (schemaUid: string) => `${KEY_PREFIX.definition}${schemaUid}`;
+const keyOf = (schemaUid: string, revisionId: string): Key => ({ pk: partitionOf(schemaUid), sk: revisionId });
+
+/** The text of schemas' revisions. It never changes, and is written before the record that lists the revision. */
+export class DefinitionStore {
+  readonly #table: Table;
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  async put(schemaUid: string, revisionId: string, text: string): Promise<void> {
+    await this.#table.put({ ...keyOf(schemaUid, revisionId), text });
+  }
+
+  async get(schemaUid: string, revisionId: string): Promise<string | undefined> {
+    return (await this.#table.get<{ text: string }>(keyOf(schemaUid, revisionId)))?.text;
+  }
+
+  async delete(schemaUid: string, revisionId: string): Promise<void> {
+    await this.#table.delete(keyOf(schemaUid, revisionId));
+  }
+
+  async deleteAll(schemaUid: string): Promise<void> {
+    for await (const keys of this.#table.query<Key>({
+      where: expr`#pk = ${partitionOf(schemaUid)}`,
+      attributes: expr`#pk, #sk`,
+    })) {
+      await this.#table.deleteAll(keys);
+    }
+  }
+}
