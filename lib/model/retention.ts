@@ -4,7 +4,7 @@ import { RETENTION_SECONDS } from './limits.js';
 import type { SubscriptionRecord } from './subscription.js';
 import type { TopicRecord } from './topic.js';
 
-const LONGEST_RETENTION_MS = RETENTION_SECONDS.max * 1000;
+export const LONGEST_RETENTION_MS = RETENTION_SECONDS.max * 1000;
 const MOST_PAST_RETENTIONS = 100;
 
 export function retentionMs(
@@ -32,15 +32,19 @@ export function topicCutoffMs(topic: TopicRecord, nowMs: number): number {
   return cutoffMs({ ...topic, pastRetentions }, 0, 0, nowMs);
 }
 
+function cutoffByAgeMs(subscription: SubscriptionRecord, topic: TopicRecord | undefined, nowMs: number): number {
+  const ownTopic = topic?.uid === subscription.topicUid ? topic : undefined;
+  return cutoffMs(ownTopic, retentionMs(subscription), subscription.retentionSinceMs, nowMs);
+}
+
 /** The longer of the two retentions governs. Without the topic, this gives the latest that the cutoff can be. */
 export function subscriptionCutoffMs(
   subscription: SubscriptionRecord,
   topic: TopicRecord | undefined,
   nowMs: number,
 ): number {
-  const { expiredUntilMs, retentionSinceMs, restoredAtMs = 0 } = subscription;
-  const ownTopic = topic?.uid === subscription.topicUid ? topic : undefined;
-  const byAge = cutoffMs(ownTopic, retentionMs(subscription), retentionSinceMs, nowMs);
+  const { expiredUntilMs, restoredAtMs = 0 } = subscription;
+  const byAge = cutoffByAgeMs(subscription, topic, nowMs);
   // What a snapshot brought back is kept as if it had been published at the seek, for as long as its data lasts.
   return Math.max(expiredUntilMs, byAge < restoredAtMs ? nowMs - LONGEST_RETENTION_MS : byAge);
 }
@@ -50,7 +54,7 @@ export function archiveCutoffMs(
   topic: TopicRecord | undefined,
   nowMs: number,
 ): number {
-  return Math.max(subscription.archiveExpiredUntilMs ?? 0, subscriptionCutoffMs(subscription, topic, nowMs));
+  return Math.max(subscription.archiveExpiredUntilMs ?? 0, cutoffByAgeMs(subscription, topic, nowMs));
 }
 
 /** The topic's past retentions, once its present one has become one of them. */

@@ -1,15 +1,20 @@
 // A fill copies entries from other backlogs into a new one, in steps that can be repeated.
 import { timestampFromMs } from '@bufbuild/protobuf/wkt';
+import { MINUTE_MS } from '../model/clock.js';
 import { TRY_AGAIN, untilSettled } from '../model/concurrency.js';
 import { PubSubError } from '../model/errors.js';
+import { newUid } from '../model/ids.js';
 import { backlogIdsOf, expiryMs, isSnapshot, isSubscription, type Owner } from '../model/owner.js';
 import { isPush } from '../model/push-config.js';
-import { SNAPSHOT_LIFE_MS } from '../model/snapshot.js';
+import { LONGEST_RETENTION_MS } from '../model/retention.js';
 import type { Backlog, BacklogAddress, Fill } from '../store/backlogs.js';
 import { bestEffort, type Context } from './context.js';
 import { copyInto, narrowTo, setCopying } from './copying.js';
 import { bookVisits, resourcesOf } from './owners.js';
 import { syncPush } from './push-wake-ups.js';
+
+/** Longer than a function can run. */
+const FILL_LEASE_MS = 2 * MINUTE_MS;
 
 export const stillFilling = (name: string) =>
   new PubSubError('ABORTED', `${name} is still being filled by an earlier seek or snapshot. Try again shortly.`);
@@ -20,11 +25,13 @@ async function copySome(context: Context, target: Backlog, fill: Fill): Promise<
   const source = fill.sources[fill.finishedSources];
   if (!source) return fill;
   let { oldestMs } = fill;
+  const archive =
+    fill.alsoInto === undefined ? undefined : await context.store.backlogs.get({ ...target, id: fill.alsoInto });
   const cursor = await backlogItems.readSome(source.id, source.fromMs, fill.cursor, async (items) => {
     const unacked = await copies.unackedOf(source.id, items);
     const wanted = source.isFiltered ? unacked : await narrowTo(context, target.filter, unacked);
     await copyInto(context, target, wanted);
-    if (fill.alsoInto) await copyInto(context, { id: fill.alsoInto, kind: 'archive', ordered: false }, wanted);
+    if (archive && archive.retiredAtMs === undefined) await copyInto(context, archive, wanted);
     for (const { batch } of wanted) oldestMs = Math.min(oldestMs ?? batch.publishTimeMs, batch.publishTimeMs);
   });
   return { ...fill, oldestMs, cursor, finishedSources: fill.finishedSources + (cursor ? 0 : 1) };
@@ -32,16 +39,19 @@ async function copySome(context: Context, target: Backlog, fill: Fill): Promise<
 
 function changesWhenFilled(owner: Owner, target: Backlog, { oldestMs }: Fill): Partial<Owner> | undefined {
   if (isSubscription(owner)) return owner.isFilling && target.kind === 'pulled' ? { isFilling: undefined } : undefined;
-  if (!isSnapshot(owner) || oldestMs === undefined || oldestMs + SNAPSHOT_LIFE_MS >= expiryMs(owner)) return undefined;
-  return { settings: { ...owner.settings, expireTime: timestampFromMs(oldestMs + SNAPSHOT_LIFE_MS) } };
+  // A snapshot keeps the expiry that its creator was told, unless its oldest message's data would not last that long.
+  if (!isSnapshot(owner) || oldestMs === undefined || oldestMs + LONGEST_RETENTION_MS >= expiryMs(owner))
+    return undefined;
+  return { settings: { ...owner.settings, expireTime: timestampFromMs(oldestMs + LONGEST_RETENTION_MS) } };
+}
+
+export async function stopCopying(context: Context, { copiedFrom, id }: Backlog): Promise<void> {
+  if (copiedFrom) await setCopying(context, copiedFrom, id, false);
 }
 
 /** Lets go of the sources. For a fill that is done, or whose target nobody wants any more. */
 export async function endFill(context: Context, target: Backlog, fill: Fill): Promise<void> {
-  if (target.kind === 'archive') {
-    for (const { owner, id } of fill.sources)
-      await setCopying(context, { subscription: owner, backlogId: id }, target.id, false);
-  }
+  await stopCopying(context, target);
   const visitSources = await bookVisits(context, fill.sources);
   await context.store.backlogs.saveFill(target, undefined);
   await visitSources();
@@ -60,25 +70,36 @@ async function finish(context: Context, target: Backlog, fill: Fill): Promise<vo
   await endFill(context, target, fill);
 }
 
-/** Goes on until a source has more than one step's worth. Says whether the fill is done. */
-export async function advanceFill(context: Context, target: Backlog): Promise<boolean> {
+async function runSteps(context: Context, target: Backlog): Promise<'done' | 'more'> {
   let { fill } = target;
-  if (!fill) return true;
+  if (!fill) return 'done';
   while (fill.finishedSources < fill.sources.length) {
     fill = await copySome(context, target, fill);
     // Saved before delivery can start, so that no finished step is taken again after messages have been acked.
-    if (!(await context.store.backlogs.saveFill(target, fill))) return true;
-    if (fill.cursor) return false;
+    if (!(await context.store.backlogs.saveFill(target, fill))) return 'done';
+    if (fill.cursor) return 'more';
   }
   await finish(context, target, fill);
-  return true;
+  return 'done';
+}
+
+/** Goes on until the fill is done, or a source has more than one step's worth. */
+export async function advanceFill(context: Context, address: BacklogAddress): Promise<'done' | 'more' | 'busy'> {
+  const { backlogs } = context.store;
+  const [filler, nowMs] = [newUid(), context.clock.nowMs()];
+  const target = await backlogs.claimFill(address, filler, nowMs, nowMs + FILL_LEASE_MS);
+  return target ? runSteps(context, target).finally(() => backlogs.releaseFill(address, filler)) : 'busy';
 }
 
 /** Finishes a small fill before the call returns, and leaves a large one to the maintenance queue. */
-export function startFill(context: Context, address: BacklogAddress): Promise<void> {
-  const start = async () => {
-    const target = await context.store.backlogs.get(address);
-    if (target && !(await advanceFill(context, target))) await (await bookVisits(context, [address]))();
-  };
-  return bestEffort(context, 'fill a backlog', start());
+export async function startFill(context: Context, address: BacklogAddress): Promise<void> {
+  const progress = await advanceFill(context, address).catch((error) => {
+    context.log.warn('Could not fill a backlog. It will be done later.', { error });
+  });
+  if (progress !== 'done')
+    await bestEffort(
+      context,
+      'wake maintenance',
+      bookVisits(context, [address]).then((visitNow) => visitNow()),
+    );
 }

@@ -14,7 +14,7 @@ import { archiveCutoffMs, retentionMs, subscriptionCutoffMs, topicCutoffMs } fro
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { Backlog, Resume, Visit } from '../store/backlogs.js';
 import type { Context } from './context.js';
-import { advanceFill, endFill } from './fills.js';
+import { advanceFill, endFill, stopCopying } from './fills.js';
 import { topicOf } from './lookups.js';
 import { firstVisitMs, resourcesOf } from './owners.js';
 import { sweepPushes, syncPush } from './push-wake-ups.js';
@@ -78,10 +78,9 @@ async function tend(context: Context, backlog: Backlog, resume: Resume): Promise
   const latestMs = Math.min(expiryMs(owner), nowMs + intervalMs);
   // A detached subscription keeps its empty backlog, whose visits are what expires it.
   if (isSubscription(owner) && owner.settings.detached) return (await retire(context, backlog)) ?? latestMs;
-  if (backlog.fill) {
-    await advanceFill(context, backlog);
-    return {};
-  }
+  if (backlog.fill) return (await advanceFill(context, backlog)) === 'busy' ? firstVisitMs(nowMs) : {};
+  // Someone who helped to create the snapshot may have turned copying on again after the fill.
+  await stopCopying(context, backlog);
   return (await keepUp(context, backlog, owner, resume, nowMs)) ?? latestMs;
 }
 
@@ -135,7 +134,7 @@ async function retire(context: Context, claimed: Backlog): Promise<Outcome> {
   // No pin can be added after this write, and it returns those that were.
   const backlog = await store.backlogs.retire(claimed, nowMs);
   if (!backlog) return undefined;
-  if (backlog.fill) await endFill(context, backlog, backlog.fill);
+  await (backlog.fill ? endFill(context, backlog, backlog.fill) : stopCopying(context, backlog));
   await store.topics.raiseRevision(backlog.topicName, backlog.topicUid);
   if (backlog.kind === 'pulled') await store.pushStates.delete({ subscription: backlog.owner, backlogId: backlog.id });
   if (await isPinned(context, backlog)) return firstVisitMs(nowMs);

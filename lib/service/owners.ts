@@ -34,7 +34,9 @@ export function resourcesOf({ store }: Base, ownerName: string): ResourceStore<O
 export async function attach({ store, clock }: Base, owner: Owner, id: string, plan: BacklogPlan) {
   const address = addressOf(owner, id);
   const topicName = topicNameOf(owner);
-  await store.backlogs.add({ ...address, ...plan, topicName, dueAtMs: firstVisitMs(clock.nowMs()) });
+  const source = plan.kind === 'archive' ? plan.fill?.sources[0] : undefined;
+  const copiedFrom = source && { subscription: source.owner, backlogId: source.id };
+  await store.backlogs.add({ ...address, ...plan, copiedFrom, topicName, dueAtMs: firstVisitMs(clock.nowMs()) });
   if (plan.pushes)
     await store.pushStates.ensure({ subscription: address.owner, backlogId: id }, { isNewEndpoint: false });
   const topicExists = await store.topics.raiseRevision(topicName, address.topicUid);

@@ -70,6 +70,8 @@ export async function seek(context: Context, { subscription: name, target }: See
     const subscription = await requireSubscription(context, name);
     checkAttached(subscription);
     if (subscription.isFilling) throw stillFilling(name);
+    if (subscription.archiveId && (await store.backlogs.get(addressOf(subscription, subscription.archiveId)))?.fill)
+      throw stillFilling(name);
     const topic = await topicOf(context, subscription);
     const nowMs = clock.nowMs();
     const isRestore = target.case === 'snapshot';
@@ -81,7 +83,7 @@ export async function seek(context: Context, { subscription: name, target }: See
           timestampMs({ ...target.value, nanos: 0 }) + Math.ceil(target.value.nanos / 1e6),
           nowMs,
         );
-    const fill = { sources, finishedSources: 0, alsoInto: isRestore ? subscription.archiveId : undefined };
+    const fill = { sources, finishedSources: 0, alsoInto: subscription.archiveId };
     const commit = (latest: SubscriptionRecord, backlogId: string) => ({
       backlogId,
       isFilling: true,

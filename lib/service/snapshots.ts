@@ -36,7 +36,7 @@ const present = ({ settings }: SnapshotRecord, topic: TopicRecord | undefined): 
 
 const show = async (context: Context, snapshot: SnapshotRecord) => present(snapshot, await topicOf(context, snapshot));
 
-/** By one bounded read. If the fill meets an older message, it brings the snapshot's expiry forward. */
+/** By one bounded read. If it misses an older message, the snapshot lasts longer than Google's would. */
 async function oldestUnackedMs({ store, clock }: Context, backlogId: string, fromMs: number): Promise<number> {
   let oldestMs = clock.nowMs();
   await store.backlogItems.readSome(backlogId, fromMs, undefined, async (items) => {

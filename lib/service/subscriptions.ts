@@ -17,7 +17,7 @@ import {
 import { newUid } from '../model/ids.js';
 import { DELETED_TOPIC } from '../model/names.js';
 import { isPush } from '../model/push-config.js';
-import { subscriptionCutoffMs } from '../model/retention.js';
+import { archiveCutoffMs, subscriptionCutoffMs } from '../model/retention.js';
 import { maskedUpdate } from '../model/settings.js';
 import { SUBSCRIPTION_FIELDS, type SubscriptionRecord, subscriptionSettings } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
@@ -132,6 +132,7 @@ function changeSettings(context: Context, name: string, change: (settings: Subsc
         settings,
         archiveId: settings.retainAckedMessages ? record.archiveId : undefined,
         expiredUntilMs: subscriptionCutoffMs(record, topic, nowMs),
+        archiveExpiredUntilMs: archiveCutoffMs(record, topic, nowMs),
         retentionSinceMs: nowMs,
         activeAtMs: nowMs,
         hastenedAtMs: hastens ? nowMs : record.hastenedAtMs,

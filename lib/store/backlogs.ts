@@ -42,6 +42,8 @@ export interface Backlog extends BacklogAddress {
   pushes?: boolean;
   /** Set until it holds everything that its sources have for it. */
   fill?: Fill;
+  /** For an archive that is filled from a subscription: that subscription's acks may be copying into it. */
+  copiedFrom?: { subscription: string; backlogId: string };
   /** The sort keys of the backlogs that have been filled from this one lately. */
   pins?: Set<string>;
   /** When its owner was found to have let go of it. */
@@ -142,6 +144,21 @@ export class BacklogStore {
 
   get(address: BacklogAddress): Promise<Backlog | undefined> {
     return this.#table.get<Backlog>(keyOf(address));
+  }
+
+  /** Lets one worker at a time fill, since a copy that lands after delivery has begun would undo an ack. */
+  claimFill(address: BacklogAddress, filler: string, nowMs: number, untilMs: number): Promise<Backlog | undefined> {
+    const isFree = expr`(attribute_not_exists(#fillingUntilMs) OR #fillingUntilMs <= ${nowMs} OR #filler = ${filler})`;
+    const set = [expr`#filler = ${filler}`, expr`#fillingUntilMs = ${untilMs}`];
+    return this.#table.update<Backlog>(keyOf(address), { set }, allOf(ITEM_EXISTS, isFree));
+  }
+
+  async releaseFill(address: BacklogAddress, filler: string): Promise<void> {
+    await this.#table.update(
+      keyOf(address),
+      { remove: [expr`#filler`, expr`#fillingUntilMs`] },
+      expr`#filler = ${filler}`,
+    );
   }
 
   /** Records a fill's progress, or with nothing its end. Says whether it was still going on. */

@@ -172,3 +172,47 @@ test('a large fill that is stopped at each of its steps, with its wake-up lost, 
   }
   expect([sweeps, texts(await pombo.drain('billing'))]).toEqual([3, numbered(350)]);
 });
+
+test('a seek waits for the archive that it would read to be full', async () => {
+  const pombo = await startPombo({ retry: false });
+  await pombo.createPair({ enableMessageOrdering: true });
+  await publishSingly(pombo, LARGE.true, 'k');
+  await pombo.updateSubscription('billing', { retainAckedMessages: true });
+  await expectRefusal(pombo.seekToTime('billing', 0), 'ABORTED');
+  await pombo.world.runWakeUps();
+  for (const ms of [Date.UTC(2200, 0), 0]) await pombo.seekToTime('billing', ms);
+  expect(await pombo.drain('billing')).toHaveLength(LARGE.true);
+});
+
+test("a late helper of a snapshot's creation does not leave acks copying into it for ever", async () => {
+  const [first, second] = [gate(), gate()];
+  const pombo = await startPombo();
+  await pombo.createPair();
+  const creations = [];
+  for (const { holdNext, through } of [first, second]) {
+    const held = holdNext(callOn('PutItem', 'backlogs#'));
+    const done = (await pombo.world.startServer({ through })).createSnapshot('saved', 'billing').catch(() => {});
+    creations.push({ done, release: await held });
+  }
+  for (const { done, release } of creations) await Promise.all([release(), done]);
+  await pombo.deleteSnapshot('saved');
+  await pombo.world.settle();
+  await pombo.publish('orders', ['a']);
+  await pombo.drain('billing');
+  expect(await pombo.world.items('entries#')).toEqual([]);
+});
+
+test('a visit leaves a fill to the worker that is at it', async () => {
+  const { holdNext, through } = gate();
+  const pombo = await startPombo();
+  await pombo.createPair();
+  await pombo.publish('orders', ['a']);
+  const held = holdNext(callOn('PutItem', 'entries#'));
+  const sought = (await pombo.world.startServer({ through })).seekToTime('billing', 0);
+  const release = await held;
+  await pombo.updateSubscription('billing', { labels: { a: 'b' } });
+  await pombo.world.runWakeUps();
+  const early = await pombo.drain('billing');
+  await Promise.all([release(), sought]);
+  expect([early, texts(await pombo.drain('billing'))]).toEqual([[], ['a']]);
+});

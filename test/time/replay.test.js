@@ -128,3 +128,26 @@ test.each([
   }
   expect(costs[1]).toEqual(costs[0]);
 });
+
+test("what a seek takes from the topic's retention is then retained by the subscription's", async () => {
+  const pombo = await start({}, retention(HOUR));
+  await pombo.publish('orders', ['a']);
+  await pombo.createSubscription('late', 'orders', { retainAckedMessages: true });
+  for (const ms of [1, 2 * HOUR]) {
+    await pass(pombo, ms);
+    await pombo.seekToTime('late', 0);
+    expect(texts(await pombo.drain('late'))).toEqual(['a']);
+  }
+});
+
+test('seeks to snapshots do not prolong the retention of acked messages', async () => {
+  const pombo = await start({ retainAckedMessages: true, ...retention(DAY) });
+  await pombo.publish('orders', ['a']);
+  await pombo.drain('billing');
+  await pass(pombo, 23 * HOUR);
+  await pombo.createSnapshot('empty', 'billing');
+  await pombo.seekToSnapshot('billing', 'empty');
+  await pass(pombo, HOUR);
+  await pombo.seekToTime('billing', 0);
+  expect(await pombo.drain('billing')).toEqual([]);
+});
