@@ -1,12 +1,20 @@
-import { Duration, Validations } from 'aws-cdk-lib';
+import { Duration, Stack, Validations } from 'aws-cdk-lib';
 import { AccessLogFormat } from 'aws-cdk-lib/aws-apigateway';
-import { HttpApi, HttpMethod, HttpStage, LogGroupLogDestination } from 'aws-cdk-lib/aws-apigatewayv2';
+import {
+  HttpApi,
+  HttpMethod,
+  type HttpRoute,
+  HttpStage,
+  LogGroupLogDestination,
+  type ThrottleSettings,
+} from 'aws-cdk-lib/aws-apigatewayv2';
 import { HttpIamAuthorizer } from 'aws-cdk-lib/aws-apigatewayv2-authorizers';
 import { HttpLambdaIntegration } from 'aws-cdk-lib/aws-apigatewayv2-integrations';
+import { Grant, type IGrantable } from 'aws-cdk-lib/aws-iam';
 import type { IFunction } from 'aws-cdk-lib/aws-lambda';
 import type { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import type { Construct } from 'constructs';
-import { ADMIN_PREFIX, DISCOVERY_PATHS, GATEWAY_ROUTES } from '../lib/api/gateway-routes.js';
+import { DISCOVERY_PATHS, GATEWAY_ROUTES, PREFIXES } from '../lib/api/gateway-routes.js';
 import { createLogGroup } from './functions.js';
 
 export type ApiFunctions = Record<(typeof GATEWAY_ROUTES)[number]['function'] | 'discovery', IFunction>;
@@ -21,11 +29,12 @@ const ACCESS_LOG_FORMAT = JSON.stringify({
   latencyMs: '$context.responseLatency',
 });
 
-export function createApi(scope: Construct, logRetention: RetentionDays): HttpApi {
+export function createApi(scope: Construct, logRetention: RetentionDays, throttle: ThrottleSettings): HttpApi {
   const api = new HttpApi(scope, 'Api', { description: "Pombo: Pub/Sub's v1 REST API", createDefaultStage: false });
   new HttpStage(scope, 'Stage', {
     httpApi: api,
     autoDeploy: true,
+    throttle,
     accessLogSettings: {
       destination: new LogGroupLogDestination(createLogGroup(scope, 'AccessLogs', logRetention)),
       format: AccessLogFormat.custom(ACCESS_LOG_FORMAT),
@@ -34,25 +43,47 @@ export function createApi(scope: Construct, logRetention: RetentionDays): HttpAp
   return api;
 }
 
+function explainOpenRoutes(routes: HttpRoute[], reason: string): void {
+  for (const route of routes) Validations.of(route).acknowledge({ id: 'AwsSolutions::AwsSolutions-APIG4', reason });
+}
+
 export function addRoutes(api: HttpApi, functions: ApiFunctions): void {
   const authorizer = new HttpIamAuthorizer();
-  for (const route of GATEWAY_ROUTES) {
-    api.addRoutes({
-      path: `${ADMIN_PREFIX}${route.path}`,
-      methods: [HttpMethod[route.method]],
-      integration: new HttpLambdaIntegration(route.function, functions[route.function], {
-        timeout: Duration.seconds(29),
-      }),
-      authorizer,
-    });
+  for (const prefix of Object.values(PREFIXES)) {
+    const isSigned = prefix !== PREFIXES.accounts;
+    for (const route of GATEWAY_ROUTES) {
+      const routes = api.addRoutes({
+        path: `${prefix}${route.path}`,
+        methods: [HttpMethod[route.method]],
+        integration: new HttpLambdaIntegration(route.function, functions[route.function], {
+          timeout: Duration.seconds(29),
+        }),
+        authorizer: isSigned ? authorizer : undefined,
+      });
+      if (!isSigned)
+        explainOpenRoutes(
+          routes,
+          "The function checks each service account's own token, which no gateway authorizer can do without a cache or a second invocation.",
+        );
+    }
   }
   const integration = new HttpLambdaIntegration('discovery', functions.discovery);
   for (const path of Object.values(DISCOVERY_PATHS)) {
-    for (const route of api.addRoutes({ path, methods: [HttpMethod.GET], integration })) {
-      Validations.of(route).acknowledge({
-        id: 'AwsSolutions::AwsSolutions-APIG4',
-        reason: 'Webhooks fetch these public keys without credentials, as OpenID Connect expects.',
-      });
-    }
+    explainOpenRoutes(
+      api.addRoutes({ path, methods: [HttpMethod.GET], integration }),
+      'Webhooks fetch these public keys without credentials, as OpenID Connect expects.',
+    );
   }
+}
+
+/** Names each method, because a wildcard there would also match slashes, and so paths under another prefix. */
+export function grantPrefix(grantee: IGrantable, api: HttpApi, prefix: string): Grant {
+  const resourceArns = ['GET', 'PUT', 'POST', 'PATCH', 'DELETE'].map((method) =>
+    Stack.of(api).formatArn({
+      service: 'execute-api',
+      resource: api.apiId,
+      resourceName: `$default/${method}${prefix}/v1/*`,
+    }),
+  );
+  return Grant.addToPrincipal({ grantee, actions: ['execute-api:Invoke'], resourceArns });
 }

@@ -32,6 +32,9 @@ const CHANGING_SUBSCRIPTIONS: TableAccess = {
   write: { PutItem: ['resource', 'backlog', 'entry'], UpdateItem: ['resource', 'backlog', 'entry', 'push'] },
 };
 
+/** Each of the API's functions checks its callers, and sets policies on the resources that it is routed. */
+const GUARDING: TableAccess = { read: ['account', 'projectPolicy', 'resource'], write: { PutItem: ['resource'] } };
+
 const PUBLISHING_KEYS: TableAccess = { read: ['publicKey'], write: {} };
 const MAKING_KEYS: TableAccess = { read: [], write: { PutItem: ['publicKey', 'privateKey'] } };
 
@@ -48,11 +51,15 @@ function combine(...parts: TableAccess[]): TableAccess {
 }
 
 export const TABLE_ACCESS = {
-  publisher: PUBLISHING,
-  subscriber: combine(CONSUMING, CHANGING_SUBSCRIPTIONS),
-  admin: combine(CHANGING_SUBSCRIPTIONS, MAKING_KEYS, {
+  publisher: combine(GUARDING, PUBLISHING),
+  subscriber: combine(GUARDING, CONSUMING, CHANGING_SUBSCRIPTIONS),
+  admin: combine(GUARDING, CHANGING_SUBSCRIPTIONS, MAKING_KEYS, {
     read: ['definition'],
-    write: { PutItem: ['definition'], DeleteItem: ['resource', 'definition'], BatchWriteItem: ['definition'] },
+    write: {
+      PutItem: ['definition', 'account', 'projectPolicy'],
+      DeleteItem: ['resource', 'definition', 'account'],
+      BatchWriteItem: ['definition'],
+    },
   }),
   push: combine(CONSUMING, PUBLISHING_KEYS, MAKING_KEYS, { read: ['privateKey'], write: { UpdateItem: ['push'] } }),
   discovery: PUBLISHING_KEYS,

@@ -1,6 +1,6 @@
 import { isIP } from 'node:net';
 import { Duration, RemovalPolicy, Stack, Token } from 'aws-cdk-lib';
-import type { HttpApi } from 'aws-cdk-lib/aws-apigatewayv2';
+import type { HttpApi, ThrottleSettings } from 'aws-cdk-lib/aws-apigatewayv2';
 import type { Table } from 'aws-cdk-lib/aws-dynamodb';
 import type { IVpc } from 'aws-cdk-lib/aws-ec2';
 import { Rule, Schedule } from 'aws-cdk-lib/aws-events';
@@ -12,9 +12,9 @@ import { RetentionDays } from 'aws-cdk-lib/aws-logs';
 import type { Queue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 import ipaddr from 'ipaddr.js';
-import { ADMIN_PREFIX } from '../lib/api/gateway-routes.js';
+import { PREFIXES } from '../lib/api/gateway-routes.js';
 import { PUSH_VARIABLES, STORAGE_VARIABLES } from '../lib/store/deployment-names.js';
-import { addRoutes, createApi } from './api.js';
+import { addRoutes, createApi, grantPrefix } from './api.js';
 import { createFunction } from './functions.js';
 import { createOutputs } from './outputs.js';
 import { grantTable, grantWakeUps, SERVE_ACCESS, TABLE_ACCESS } from './permissions.js';
@@ -31,6 +31,8 @@ export interface PomboProps {
   readonly memorySizeMb?: number;
   /** By function. @default none, since a new account has too little concurrency to reserve any */
   readonly reservedConcurrency?: Partial<Record<FunctionName, number>>;
+  /** Of each route, in requests a second. It bounds what a stranger can make the stack spend. @default 1,000, with bursts of 2,000 */
+  readonly throttle?: ThrottleSettings;
   /** Host names, addresses and CIDR blocks that pushes may reach although they are not public. @default none */
   readonly pushAllowList?: readonly string[];
   /** Runs the push function in this VPC, whose private subnets must reach DynamoDB and SQS. @default none */
@@ -67,7 +69,7 @@ export class Pombo extends Construct {
     this.table = createTable(this, props.removalPolicy ?? RemovalPolicy.RETAIN);
     this.maintenanceQueue = createWakeUpQueue(this, 'Maintenance', MAINTENANCE_TIMEOUT);
     this.pushQueue = createWakeUpQueue(this, 'Push', PUSH_TIMEOUT);
-    this.api = createApi(this, logRetention);
+    this.api = createApi(this, logRetention, props.throttle ?? { rateLimit: 1000, burstLimit: 2000 });
     const storage = {
       tableName: this.table.tableName,
       maintenanceQueueUrl: this.maintenanceQueue.queueUrl,
@@ -124,17 +126,27 @@ export class Pombo extends Construct {
   grantServe(grantee: IGrantable): Grant {
     grantTable(grantee, this.table, SERVE_ACCESS);
     for (const queue of [this.maintenanceQueue, this.pushQueue]) grantWakeUps(grantee, queue);
-    const resourceArns = [Stack.of(this).stackId];
-    return Grant.addToPrincipal({ grantee, actions: ['cloudformation:DescribeStacks'], resourceArns });
+    return this.#grantFinding(grantee);
   }
 
   /** Lets the grantee call `/admin/v1/...`, where every method is allowed on every resource. */
   grantAdmin(grantee: IGrantable): Grant {
-    const arn = Stack.of(this).formatArn({
-      service: 'execute-api',
-      resource: this.api.apiId,
-      resourceName: `$default/*${ADMIN_PREFIX}/v1/*`,
+    this.#grantFinding(grantee);
+    return grantPrefix(grantee, this.api, PREFIXES.admin);
+  }
+
+  /** Lets the grantee call `/iam/v1/...`, where it may do what Pub/Sub's policies give its AWS identity. */
+  grantInvoke(grantee: IGrantable): Grant {
+    this.#grantFinding(grantee);
+    return grantPrefix(grantee, this.api, PREFIXES.awsIdentities);
+  }
+
+  /** What `--stack NAME` needs in order to read the outputs. */
+  #grantFinding(grantee: IGrantable): Grant {
+    return Grant.addToPrincipal({
+      grantee,
+      actions: ['cloudformation:DescribeStacks'],
+      resourceArns: [Stack.of(this).stackId],
     });
-    return Grant.addToPrincipal({ grantee, actions: ['execute-api:Invoke'], resourceArns: [arn] });
   }
 }

@@ -9,7 +9,13 @@ const SOURCES = [
   'node_modules/@google-cloud/pubsub/build/protos',
   'lib/model/proto',
 ];
-const ROOTS = ['pombo/v1', 'google/pubsub/v1', 'google/rpc/status.proto', 'google/rpc/error_details.proto'];
+const ROOTS = [
+  'pombo/v1',
+  'google/iam/v1/iam_policy.proto',
+  'google/pubsub/v1',
+  'google/rpc/status.proto',
+  'google/rpc/error_details.proto',
+];
 
 const template = {
   version: 'v2',

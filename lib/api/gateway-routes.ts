@@ -1,7 +1,14 @@
 // API Gateway's routes. It cannot route on a `:verb`, so all the verbs of a resource share a function.
 
-/** Whoever AWS IAM lets invoke this prefix may do everything. */
-export const ADMIN_PREFIX = '/admin';
+/** The API stands under each of these, which differ in how the caller is known. */
+export const PREFIXES = {
+  /** A service account's token, which the function checks. */
+  accounts: '',
+  /** An AWS signature, and then Pub/Sub's policies. */
+  awsIdentities: '/iam',
+  /** An AWS signature. Whoever AWS IAM lets in may do everything. */
+  admin: '/admin',
+};
 
 export const GATEWAY_ROUTES = [
   { method: 'POST', path: '/v1/projects/{project}/topics/{topic}', function: 'publisher' },

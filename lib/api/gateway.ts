@@ -1,26 +1,42 @@
 import type { APIGatewayProxyEventV2WithIAMAuthorizer } from 'aws-lambda';
 import { PubSubError } from '../model/errors.js';
+import { awsMember, type Caller } from '../model/policy.js';
 import type { Context } from '../service/context.js';
-import { ADMIN_PREFIX } from './gateway-routes.js';
+import { authenticate } from './authentication.js';
+import { PREFIXES } from './gateway-routes.js';
 import { errorResponse, handleRest, type RestResponse } from './rest.js';
+
+type Event = APIGatewayProxyEventV2WithIAMAuthorizer;
 
 /** Lambda's 6 MiB, less the status and headers that go around the body. */
 const MAX_REPLY_BYTES = 6 * 1024 * 1024 - 256;
 
+/** An AWS identity comes only from the gateway's authorizer, so this holds even if someone takes that off a route. */
+async function identify(context: Context, event: Event, prefix: string): Promise<Caller> {
+  if (prefix === PREFIXES.accounts) return authenticate(context, event.headers);
+  const arn = event.requestContext.authorizer?.iam?.userArn;
+  if (!arn) throw new PubSubError('UNAUTHENTICATED', `A call to ${prefix}/v1 needs an AWS signature.`);
+  return { member: awsMember(arn), isAdministrator: prefix === PREFIXES.admin };
+}
+
 /** Adapts API Gateway's payload 2.0 events, whose paths arrive decoded. */
 export function gatewayHandler(context: Context) {
-  return async (event: APIGatewayProxyEventV2WithIAMAuthorizer): Promise<RestResponse> => {
-    // Holds even if someone takes the authorizer off a route.
-    if (!event.requestContext.authorizer?.iam || !event.rawPath.startsWith(`${ADMIN_PREFIX}/`)) {
-      return errorResponse(new PubSubError('UNAUTHENTICATED', `Call ${ADMIN_PREFIX}/v1 with an AWS signature.`));
+  return async (event: Event): Promise<RestResponse> => {
+    // The route is what the gateway authorized. The path only has to agree with it.
+    const prefix = Object.values(PREFIXES).find((one) => event.routeKey.includes(` ${one}/v1/`));
+    if (prefix === undefined || !event.rawPath.startsWith(`${prefix}/v1/`)) {
+      return errorResponse(new PubSubError('NOT_FOUND', 'The path does not belong to its route.'));
     }
     const request = {
       method: event.requestContext.http.method,
-      path: event.rawPath.slice(ADMIN_PREFIX.length),
+      path: event.rawPath.slice(prefix.length),
       rawQuery: event.rawQueryString,
       contentEncoding: event.headers['content-encoding'],
       body: Buffer.from(event.body ?? '', event.isBase64Encoded ? 'base64' : 'utf8'),
     };
-    return handleRest(context, request, { maxReplyBytes: MAX_REPLY_BYTES });
+    return handleRest(context, request, {
+      maxReplyBytes: MAX_REPLY_BYTES,
+      identify: () => identify(context, event, prefix),
+    });
   };
 }

@@ -20,11 +20,25 @@ import { StatusSchema } from '../model/gen/google/rpc/status_pb.js';
 import { MAX_REQUEST_BYTES } from '../model/limits.js';
 import type { Context } from '../service/context.js';
 import type { Stream } from '../service/streaming-pull.js';
+import { dispatch, dispatchStream, type Identify } from './dispatch.js';
 import { ERROR_DOMAIN, serverStopping, toCallerError } from './errors.js';
 import { METHODS, type StreamMethod, type UnaryMethod } from './methods.js';
 
-/** How the host keeps track of calls. It aborts the controller when it is stopping. */
-export type RunCall = (work: (controller: AbortController) => Promise<void>) => void;
+export interface GrpcHost {
+  /** Keeps track of a call, and aborts the controller when the host is stopping. */
+  run(work: (controller: AbortController) => Promise<void>): void;
+  identify(headers: { authorization?: string; host?: string }): ReturnType<Identify>;
+}
+
+const callOf = (
+  host: GrpcHost,
+  call: Pick<ServerUnaryCall<Buffer, Buffer>, 'metadata' | 'getHost'>,
+  signal: AbortSignal,
+) => ({
+  signal,
+  identify: () =>
+    host.identify({ authorization: call.metadata.get('authorization')[0]?.toString(), host: call.getHost() }),
+});
 
 function decode(schema: DescMessage, bytes: Buffer) {
   if (bytes.length > MAX_REQUEST_BYTES) throw payloadTooLarge(MAX_REQUEST_BYTES);
@@ -67,14 +81,20 @@ function toGrpcStatus({ status, message, info: fullInfo }: PubSubError, headers:
   return { code, details: message, metadata };
 }
 
-function unaryHandler(context: Context, runCall: RunCall, { rpc, handle }: UnaryMethod) {
+function unaryHandler(context: Context, host: GrpcHost, method: UnaryMethod) {
+  const { rpc } = method;
   return (call: ServerUnaryCall<Buffer, Buffer>, reply: sendUnaryData<Buffer>) =>
-    runCall(async (controller) => {
+    host.run(async (controller) => {
       call.once('cancelled', () => controller.abort());
       try {
         if (controller.signal.aborted) throw serverStopping();
-        const output = await handle(context, decode(rpc.input, call.request), { signal: controller.signal });
-        reply(null, encode(rpc.output, output ?? undefined));
+        const output = await dispatch(
+          context,
+          method,
+          () => decode(rpc.input, call.request),
+          callOf(host, call, controller.signal),
+        );
+        reply(null, encode(rpc.output, output));
       } catch (error) {
         reply(toGrpcStatus(toCallerError(error, context.log), call.metadata));
       }
@@ -111,12 +131,12 @@ function adaptStream({ rpc }: StreamMethod, call: ServerDuplexStream<Buffer, Buf
   } satisfies Stream<unknown, MessageInitShape<DescMessage>>;
 }
 
-function streamHandler(context: Context, runCall: RunCall, method: StreamMethod) {
+function streamHandler(context: Context, host: GrpcHost, method: StreamMethod) {
   return (call: ServerDuplexStream<Buffer, Buffer>) =>
-    runCall(async (controller) => {
+    host.run(async (controller) => {
       call.once('cancelled', () => controller.abort());
       try {
-        await method.handleStream(context, adaptStream(method, call), { signal: controller.signal });
+        await dispatchStream(context, method, adaptStream(method, call), callOf(host, call, controller.signal));
         // The one status after which every client opens a new stream.
         if (controller.signal.aborted) throw serverStopping();
         call.end();
@@ -130,10 +150,10 @@ function streamHandler(context: Context, runCall: RunCall, method: StreamMethod)
 // Messages are decoded by the handlers, where a malformed one can be refused as INVALID_ARGUMENT.
 const asIs = (bytes: Buffer) => bytes;
 
-export function registerMethods(server: Server, context: Context, runCall: RunCall): void {
+export function registerMethods(server: Server, context: Context, host: GrpcHost): void {
   for (const method of METHODS) {
     const path = `/${method.rpc.parent.typeName}/${method.rpc.name}`;
-    if ('handleStream' in method) server.register(path, streamHandler(context, runCall, method), asIs, asIs, 'bidi');
-    else server.register(path, unaryHandler(context, runCall, method), asIs, asIs, 'unary');
+    if ('handleStream' in method) server.register(path, streamHandler(context, host, method), asIs, asIs, 'bidi');
+    else server.register(path, unaryHandler(context, host, method), asIs, asIs, 'unary');
   }
 }

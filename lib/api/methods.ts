@@ -1,9 +1,17 @@
 import type { DescMessage, DescMethod, MessageInitShape, MessageShape } from '@bufbuild/protobuf';
+import { IAMPolicy } from '../model/gen/google/iam/v1/iam_policy_pb.js';
 import { Publisher, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { SchemaService } from '../model/gen/google/pubsub/v1/schema_pb.js';
+import { Accounts } from '../model/gen/pombo/v1/accounts_pb.js';
 import { Operations } from '../model/gen/pombo/v1/pombo_pb.js';
+import { type Collection, parseName } from '../model/names.js';
+import type { Permission } from '../model/roles.js';
+import { parseSchemaName } from '../model/schema.js';
+import { kindOf } from '../service/access.js';
+import * as accounts from '../service/accounts.js';
 import { acknowledge, modifyAckDeadline } from '../service/acks.js';
 import type { Call, Context } from '../service/context.js';
+import * as policies from '../service/policies.js';
 import { publish } from '../service/publish.js';
 import { pull } from '../service/pull.js';
 import { rotatePushKey } from '../service/push-keys.js';
@@ -13,6 +21,9 @@ import * as snapshots from '../service/snapshots.js';
 import { type Stream, streamingPull } from '../service/streaming-pull.js';
 import * as subscriptions from '../service/subscriptions.js';
 import * as topics from '../service/topics.js';
+
+/** The permission that a request needs, and on what. Handlers demand more for the other resources that it names. */
+type Access<Input extends DescMessage> = 'none' | ((request: MessageShape<Input>) => [Permission, resource: string]);
 
 type Handler<Input extends DescMessage, Output extends DescMessage> = (
   context: Context,
@@ -29,66 +40,114 @@ type StreamHandler<Input extends DescMessage, Output extends DescMessage> = (
 
 export interface UnaryMethod {
   rpc: DescMethod;
+  access: Access<DescMessage>;
   handle: Handler<DescMessage, DescMessage>;
 }
 
 export interface StreamMethod {
   rpc: DescMethod;
+  access: Access<DescMessage>;
   handleStream: StreamHandler<DescMessage, DescMessage>;
 }
 
 export type Method = UnaryMethod | StreamMethod;
 
-function method<Input extends DescMessage, Output extends DescMessage>(
+const unary = <Input extends DescMessage, Output extends DescMessage>(
   rpc: DescMethod & { input: Input; output: Output },
   handle: Handler<Input, Output>,
-): Method {
-  return { rpc, handle: handle as unknown as UnaryMethod['handle'] };
-}
+  access: Access<Input>,
+) => ({ rpc, handle, access }) as unknown as Method;
 
-function streamMethod<Input extends DescMessage, Output extends DescMessage>(
+const streaming = <Input extends DescMessage, Output extends DescMessage>(
   rpc: DescMethod & { input: Input; output: Output },
   handleStream: StreamHandler<Input, Output>,
-): Method {
-  return { rpc, handleStream: handleStream as unknown as StreamMethod['handleStream'] };
+  access: Access<Input>,
+) => ({ rpc, handleStream, access }) as unknown as Method;
+
+const parentOf = (name: string, collection: Collection) => `projects/${parseName(name, collection).project}`;
+const schemaOf = ({ name }: { name: string }) => parseSchemaName(name).name;
+const consuming = (r: { subscription: string }): [Permission, string] => [
+  'pubsub.subscriptions.consume',
+  r.subscription,
+];
+
+function onPolicy(verb: 'getIamPolicy' | 'setIamPolicy') {
+  return ({ resource }: { resource: string }): [Permission, string] => {
+    const kind = kindOf(resource);
+    return [kind ? `pubsub.${kind}.${verb}` : `resourcemanager.projects.${verb}`, resource];
+  };
 }
 
-/** Every RPC of Google's API and of Pombo's own, and what answers it. Both transports are built from this list. */
+const [P, S, C, I, A, O] = [
+  Publisher.method,
+  Subscriber.method,
+  SchemaService.method,
+  IAMPolicy.method,
+  Accounts.method,
+  Operations.method,
+];
+
+/** Every RPC of Google's API and of Pombo's own, what answers it and who may call it. Both transports are built from this. */
 export const METHODS: readonly Method[] = [
-  method(Publisher.method.createTopic, topics.createTopic),
-  method(Publisher.method.getTopic, topics.getTopic),
-  method(Publisher.method.updateTopic, topics.updateTopic),
-  method(Publisher.method.deleteTopic, topics.deleteTopic),
-  method(Publisher.method.listTopics, topics.listTopics),
-  method(Publisher.method.listTopicSubscriptions, topics.listTopicSubscriptions),
-  method(Publisher.method.listTopicSnapshots, topics.listTopicSnapshots),
-  method(Publisher.method.publish, publish),
-  method(Publisher.method.detachSubscription, subscriptions.detachSubscription),
-  method(Subscriber.method.createSubscription, subscriptions.createSubscription),
-  method(Subscriber.method.getSubscription, subscriptions.getSubscription),
-  method(Subscriber.method.updateSubscription, subscriptions.updateSubscription),
-  method(Subscriber.method.deleteSubscription, subscriptions.deleteSubscription),
-  method(Subscriber.method.listSubscriptions, subscriptions.listSubscriptions),
-  method(Subscriber.method.modifyPushConfig, subscriptions.modifyPushConfig),
-  method(Subscriber.method.pull, pull),
-  streamMethod(Subscriber.method.streamingPull, streamingPull),
-  method(Subscriber.method.acknowledge, acknowledge),
-  method(Subscriber.method.modifyAckDeadline, modifyAckDeadline),
-  method(Subscriber.method.createSnapshot, snapshots.createSnapshot),
-  method(Subscriber.method.getSnapshot, snapshots.getSnapshot),
-  method(Subscriber.method.updateSnapshot, snapshots.updateSnapshot),
-  method(Subscriber.method.deleteSnapshot, snapshots.deleteSnapshot),
-  method(Subscriber.method.listSnapshots, snapshots.listSnapshots),
-  method(Subscriber.method.seek, seek),
-  method(SchemaService.method.createSchema, schemas.createSchema),
-  method(SchemaService.method.getSchema, schemas.getSchema),
-  method(SchemaService.method.listSchemas, schemas.listSchemas),
-  method(SchemaService.method.listSchemaRevisions, schemas.listSchemaRevisions),
-  method(SchemaService.method.commitSchema, schemas.commitSchema),
-  method(SchemaService.method.rollbackSchema, schemas.rollbackSchema),
-  method(SchemaService.method.deleteSchemaRevision, schemas.deleteSchemaRevision),
-  method(SchemaService.method.deleteSchema, schemas.deleteSchema),
-  method(SchemaService.method.validateSchema, schemas.validateSchema),
-  method(SchemaService.method.validateMessage, schemas.validateMessage),
-  method(Operations.method.rotatePushKey, rotatePushKey),
+  unary(P.createTopic, topics.createTopic, (r) => ['pubsub.topics.create', parentOf(r.name, 'topics')]),
+  unary(P.getTopic, topics.getTopic, (r) => ['pubsub.topics.get', r.topic]),
+  unary(P.updateTopic, topics.updateTopic, (r) => ['pubsub.topics.update', r.topic?.name ?? '']),
+  unary(P.deleteTopic, topics.deleteTopic, (r) => ['pubsub.topics.delete', r.topic]),
+  unary(P.listTopics, topics.listTopics, (r) => ['pubsub.topics.list', r.project]),
+  unary(P.listTopicSubscriptions, topics.listTopicSubscriptions, (r) => ['pubsub.topics.get', r.topic]),
+  unary(P.listTopicSnapshots, topics.listTopicSnapshots, (r) => ['pubsub.topics.get', r.topic]),
+  unary(P.publish, publish, (r) => ['pubsub.topics.publish', r.topic]),
+  unary(P.detachSubscription, subscriptions.detachSubscription, (r) => [
+    'pubsub.topics.detachSubscription',
+    r.subscription,
+  ]),
+
+  unary(S.createSubscription, subscriptions.createSubscription, (r) => [
+    'pubsub.subscriptions.create',
+    parentOf(r.name, 'subscriptions'),
+  ]),
+  unary(S.getSubscription, subscriptions.getSubscription, (r) => ['pubsub.subscriptions.get', r.subscription]),
+  unary(S.updateSubscription, subscriptions.updateSubscription, (r) => [
+    'pubsub.subscriptions.update',
+    r.subscription?.name ?? '',
+  ]),
+  unary(S.deleteSubscription, subscriptions.deleteSubscription, (r) => ['pubsub.subscriptions.delete', r.subscription]),
+  unary(S.listSubscriptions, subscriptions.listSubscriptions, (r) => ['pubsub.subscriptions.list', r.project]),
+  unary(S.modifyPushConfig, subscriptions.modifyPushConfig, (r) => ['pubsub.subscriptions.update', r.subscription]),
+  unary(S.pull, pull, consuming),
+  streaming(S.streamingPull, streamingPull, consuming),
+  unary(S.acknowledge, acknowledge, consuming),
+  unary(S.modifyAckDeadline, modifyAckDeadline, consuming),
+  unary(S.seek, seek, consuming),
+
+  unary(S.createSnapshot, snapshots.createSnapshot, (r) => [
+    'pubsub.snapshots.create',
+    r.name ? parentOf(r.name, 'snapshots') : parentOf(r.subscription, 'subscriptions'),
+  ]),
+  unary(S.getSnapshot, snapshots.getSnapshot, (r) => ['pubsub.snapshots.get', r.snapshot]),
+  unary(S.updateSnapshot, snapshots.updateSnapshot, (r) => ['pubsub.snapshots.update', r.snapshot?.name ?? '']),
+  unary(S.deleteSnapshot, snapshots.deleteSnapshot, (r) => ['pubsub.snapshots.delete', r.snapshot]),
+  unary(S.listSnapshots, snapshots.listSnapshots, (r) => ['pubsub.snapshots.list', r.project]),
+
+  unary(C.createSchema, schemas.createSchema, (r) => ['pubsub.schemas.create', r.parent]),
+  unary(C.getSchema, schemas.getSchema, (r) => ['pubsub.schemas.get', schemaOf(r)]),
+  unary(C.listSchemas, schemas.listSchemas, (r) => ['pubsub.schemas.list', r.parent]),
+  unary(C.listSchemaRevisions, schemas.listSchemaRevisions, (r) => ['pubsub.schemas.listRevisions', r.name]),
+  unary(C.commitSchema, schemas.commitSchema, (r) => ['pubsub.schemas.commit', r.name]),
+  unary(C.rollbackSchema, schemas.rollbackSchema, (r) => ['pubsub.schemas.rollback', r.name]),
+  unary(C.deleteSchemaRevision, schemas.deleteSchemaRevision, (r) => ['pubsub.schemas.delete', schemaOf(r)]),
+  unary(C.deleteSchema, schemas.deleteSchema, (r) => ['pubsub.schemas.delete', r.name]),
+  unary(C.validateSchema, schemas.validateSchema, (r) => ['pubsub.schemas.validate', r.parent]),
+  unary(C.validateMessage, schemas.validateMessage, (r) => ['pubsub.schemas.validate', r.parent]),
+
+  unary(I.getIamPolicy, policies.getIamPolicy, onPolicy('getIamPolicy')),
+  unary(I.setIamPolicy, policies.setIamPolicy, onPolicy('setIamPolicy')),
+  unary(I.testIamPermissions, policies.testIamPermissions, 'none'),
+
+  unary(A.createAccount, accounts.createAccount, (r) => ['iam.serviceAccounts.create', r.name]),
+  unary(A.getAccount, accounts.getAccount, (r) => ['iam.serviceAccounts.get', r.name]),
+  unary(A.listAccounts, accounts.listAccounts, (r) => ['iam.serviceAccounts.list', r.parent]),
+  unary(A.deleteAccount, accounts.deleteAccount, (r) => ['iam.serviceAccounts.delete', r.name]),
+  unary(A.modifyKeys, accounts.modifyKeys, (r) => ['iam.serviceAccounts.update', r.name]),
+  unary(O.rotatePushKey, rotatePushKey, () => ['pombo.pushKeys.rotate', '']),
 ];

@@ -15,7 +15,8 @@ import { invalidJson, isJsonObject } from './rest-body.js';
 import type { Route } from './rest-routes.js';
 
 /** Google's front end takes these on any method. They are hints, or meant for services that Pombo does not have. */
-const SYSTEM_PARAMETERS = /^(\$.*|alt|prettyPrint|fields|key|quotaUser|userProject)$/;
+const SYSTEM_PARAMETERS =
+  /^(\$.*|alt|prettyPrint|fields|key|quotaUser|userProject|options\.requested_?[pP]olicy_?[vV]ersion)$/;
 
 const findField = (schema: DescMessage, name: string) =>
   schema.fields.find((field) => field.name === name || field.jsonName === name);

@@ -19,9 +19,13 @@ function compile(method: UnaryMethod, rule: HttpRule): Route[] {
   if (!httpMethod || typeof template !== 'string') return [];
   const [, before = template, nameField = '', name = '', after = ''] = /^(.*)\{(.+)=(.+)\}(.*)$/.exec(template) ?? [];
   // Any id matches, so that a bad one is refused as a name and not as an unknown path.
-  const pattern = new RegExp(`^${before}(${name.replace(/\*+/g, '[^/]+')})${after}$`);
+  const pattern = new RegExp(
+    `^${before}(${name.replace(/\*+/g, (stars) => (stars === '**' ? '.+' : '[^/]+'))})${after}$`,
+  );
   const route = { method, httpMethod: httpMethod.toUpperCase(), pattern, nameField, bodyField: rule.body };
-  return [route, ...rule.additionalBindings.flatMap((binding) => compile(method, binding))];
+  // Google serves this one by GET too, which is what its Python client sends.
+  const byGet = method.rpc.name === 'GetIamPolicy' ? [{ ...route, httpMethod: 'GET' }] : [];
+  return [route, ...byGet, ...rule.additionalBindings.flatMap((binding) => compile(method, binding))];
 }
 
 const hasVerb = (route: Route) => Number(/:\w+\$$/.test(route.pattern.source));

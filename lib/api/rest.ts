@@ -1,6 +1,7 @@
 import { create, toJsonString } from '@bufbuild/protobuf';
 import { type PubSubError, STATUS_CODES } from '../model/errors.js';
 import type { Call, Context } from '../service/context.js';
+import { dispatch, type Identify } from './dispatch.js';
 import { ERROR_DOMAIN, toCallerError } from './errors.js';
 import { parseBody } from './rest-body.js';
 import { buildRequest } from './rest-request.js';
@@ -34,13 +35,17 @@ export function errorResponse({ status, message, info }: PubSubError): RestRespo
   return jsonResponse(code, JSON.stringify({ error: { code, message, status, details } }));
 }
 
-export async function handleRest(context: Context, request: RestRequest, call: Call): Promise<RestResponse> {
+export async function handleRest(
+  context: Context,
+  request: RestRequest,
+  call: Call & { identify: Identify },
+): Promise<RestResponse> {
   try {
     const { route, name } = matchRoute(request.method, request.path);
     const query = new URLSearchParams(request.rawQuery);
-    const input = buildRequest(route, name, query, parseBody(request.body, request.contentEncoding));
-    const { rpc, handle } = route.method;
-    const output = create(rpc.output, (await handle(context, input, call)) ?? undefined);
+    const decode = () => buildRequest(route, name, query, parseBody(request.body, request.contentEncoding));
+    const { rpc } = route.method;
+    const output = create(rpc.output, await dispatch(context, route.method, decode, call));
     const enumAsInteger = (query.get('$alt') ?? query.get('alt') ?? '').includes('enum-encoding=int');
     return jsonResponse(200, toJsonString(rpc.output, output, { enumAsInteger }));
   } catch (error) {

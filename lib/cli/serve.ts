@@ -36,7 +36,13 @@ function readTls({ tlsCert, tlsKey }: ServeFlags) {
   }
 }
 
-async function runServe(flags: ServeFlags): Promise<void> {
+async function runServe(this: Command): Promise<void> {
+  const flags = this.optsWithGlobals<ServeFlags>();
+  const embeddedFlag = ['dataDir', 'inMemory', 'issuer', 'ownerKey'].some(
+    (name) => this.getOptionValueSource(name) === 'cli',
+  );
+  if (flags.stack !== undefined && embeddedFlag)
+    throw new StartupError('--data-dir, --in-memory, --issuer and --owner-key do not go with --stack.');
   const stopRequested = new Promise((resolve) => {
     // Not `once`: npm passes Ctrl-C on, so it arrives twice.
     for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, resolve);
@@ -46,6 +52,10 @@ async function runServe(flags: ServeFlags): Promise<void> {
   const server = await serve({ ...flags, dataDir, tls: readTls(flags) });
   const place = flags.stack === undefined ? (dataDir ?? 'memory') : `the stack ${flags.stack}`;
   console.log(`Pombo is listening on ${server.url}, with its data in ${place}.`);
+  if (server.requiresAuth)
+    console.log(
+      `Callers need credentials.${server.keyFile ? ` The first administrator's key was written to ${server.keyFile}.` : ''}`,
+    );
   await stopRequested;
   await server.close();
 }
@@ -53,19 +63,21 @@ async function runServe(flags: ServeFlags): Promise<void> {
 export function addServeCommand(program: Command): void {
   program
     .command('serve')
-    .description('serve the Pub/Sub API, over gRPC and REST on one port')
+    .description("serve the Pub/Sub API, over gRPC and REST on one port; with --stack, from a deployed stack's data")
     .option('--port <number>', 'the port to listen on; 0 picks a free one', parsePort, 8085)
     .option('--host <address>', 'the address to listen on', '127.0.0.1')
     .option('--data-dir <folder>', 'where to keep the data', '.pombo')
     .addOption(new Option('--in-memory', 'keep the data in memory, and lose it on exit').conflicts('dataDir'))
-    .addOption(new Option('--stack <name>', "serve a deployed stack's data").conflicts(['dataDir', 'inMemory']))
     .addOption(
-      new Option('--issuer <url>', "the issuer of push tokens (default: this server's address)")
-        .argParser(parseIssuer)
-        .conflicts('stack'),
+      new Option('--issuer <url>', "the issuer of push tokens (default: this server's address)").argParser(parseIssuer),
     )
     .option('--tls-cert <file>', 'a certificate chain in PEM form, which turns on TLS')
     .option('--tls-key <file>', 'its private key')
     .option('--allow-anonymous', 'serve callers without credentials, with --stack or off loopback')
+    .addOption(new Option('--require-auth', 'ask for credentials on loopback too').conflicts('allowAnonymous'))
+    .option(
+      '--owner-key <file>',
+      "where to write the first administrator's key (default: owner-key.json in the data folder)",
+    )
     .action(runServe);
 }

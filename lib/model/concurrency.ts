@@ -44,3 +44,12 @@ export async function untilSettled<Result>(
   }
   throw new PubSubError('UNAVAILABLE', 'Too many requests are changing the same data at once. Try again.');
 }
+
+/** Aborts the controller when either task ends, awaits both, and throws the first one's failure before the second's. */
+export async function untilEitherEnds(
+  controller: AbortController,
+  ...tasks: [Promise<void>, Promise<void>]
+): Promise<void> {
+  const outcomes = await Promise.allSettled(tasks.map((task) => task.finally(() => controller.abort())));
+  for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+}

@@ -1,7 +1,7 @@
 import { invalidArgument, quote } from './errors.js';
 import { MAX_PROJECT_BYTES } from './limits.js';
 
-export type Collection = 'topics' | 'subscriptions' | 'snapshots' | 'schemas';
+export type Collection = 'topics' | 'subscriptions' | 'snapshots' | 'schemas' | 'serviceAccounts';
 
 export const DELETED_TOPIC = '_deleted-topic_';
 

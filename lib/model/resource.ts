@@ -1,6 +1,7 @@
 import type { Message } from '@bufbuild/protobuf';
+import type { StoredPolicy } from './policy.js';
 
-/** A stored topic, subscription, snapshot or schema. */
+/** A stored topic, subscription, snapshot, schema or account. */
 export interface Resource<Settings = Message & { name: string }> {
   /** Minted at creation, so that a resource made again under the same name inherits nothing. */
   uid: string;
@@ -10,6 +11,7 @@ export interface Resource<Settings = Message & { name: string }> {
   settings: Settings;
   /** Set until the resource's backlogs are attached to its topic. The API does not show it before that. */
   creatingSinceMs?: number | undefined;
+  policy?: StoredPolicy;
 }
 
 /** A resource that can have backlogs. One that it does not name is garbage, so it names each before attaching it. */

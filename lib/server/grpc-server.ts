@@ -1,10 +1,9 @@
 import type { Duplex } from 'node:stream';
 import { Server, ServerCredentials } from '@grpc/grpc-js';
 import { HealthImplementation } from 'grpc-health-check';
-import { registerMethods } from '../api/grpc.js';
+import { type GrpcHost, registerMethods } from '../api/grpc.js';
 import { METHODS } from '../api/methods.js';
 import type { Context } from '../service/context.js';
-import type { Calls } from './calls.js';
 
 /** Takes connections that the listener has already accepted and, with TLS, decrypted. */
 export interface ProtocolServer {
@@ -19,14 +18,14 @@ export interface ProtocolServer {
  */
 const MAX_RECEIVED_BYTES = 64 * 1024 * 1024;
 
-export function createGrpcServer(context: Context, calls: Calls): ProtocolServer {
+export function createGrpcServer(context: Context, host: GrpcHost): ProtocolServer {
   const server = new Server({
     'grpc.max_receive_message_length': MAX_RECEIVED_BYTES,
     // Finds clients that vanished without closing, whose streams would go on leasing messages.
     'grpc.keepalive_time_ms': 60_000,
     'grpc.keepalive_timeout_ms': 60_000,
   });
-  registerMethods(server, context, (work) => calls.run(work));
+  registerMethods(server, context, host);
   const services = new Set(['', ...METHODS.map(({ rpc }) => rpc.parent.typeName)]);
   const health = new HealthImplementation(Object.fromEntries([...services].map((name) => [name, 'SERVING'])));
   health.addToServer(server);

@@ -1,6 +1,7 @@
 import type { IncomingMessage, RequestListener } from 'node:http';
 import { handleDiscovery } from '../api/discovery.js';
 import { serverStopping, toCallerError } from '../api/errors.js';
+import type { GrpcHost } from '../api/grpc.js';
 import { errorResponse, handleRest, jsonResponse, type RestResponse } from '../api/rest.js';
 import { decodePath } from '../api/rest-routes.js';
 import { payloadTooLarge } from '../model/errors.js';
@@ -26,13 +27,15 @@ function readBody(request: IncomingMessage, signal: AbortSignal): Promise<Buffer
   });
 }
 
-export function httpHandler(
-  context: Context,
-  calls: Calls,
-  host: { isLoopback: boolean; issuer(): string },
-): RequestListener {
+export interface HttpHost extends Pick<GrpcHost, 'identify'> {
+  isAnonymous: boolean;
+  isLoopback: boolean;
+  issuer(): string;
+}
+
+export function httpHandler(context: Context, calls: Calls, host: HttpHost): RequestListener {
   async function respond(request: IncomingMessage, signal: AbortSignal): Promise<RestResponse> {
-    checkOrigin(request.headers, host.isLoopback);
+    if (host.isAnonymous) checkOrigin(request.headers, host.isLoopback);
     // Node reads a request line as Latin-1, and some clients put UTF-8 there unescaped.
     const [rawPath = '', rawQuery = ''] = Buffer.from(request.url ?? '', 'latin1')
       .toString()
@@ -43,7 +46,11 @@ export function httpHandler(
     if (rawPath.startsWith('/.well-known/') && method === 'GET')
       return handleDiscovery(context, host.issuer(), rawPath);
     const contentEncoding = request.headers['content-encoding'];
-    return handleRest(context, { method, path: decodePath(rawPath), rawQuery, contentEncoding, body }, { signal });
+    return handleRest(
+      context,
+      { method, path: decodePath(rawPath), rawQuery, contentEncoding, body },
+      { signal, identify: () => host.identify(request.headers) },
+    );
   }
 
   return (request, response) =>

@@ -2,6 +2,8 @@ import { once } from 'node:events';
 import { createServer as createHttpServer } from 'node:http';
 import { type AddressInfo, createServer as createTcpServer, isIPv6, type Server, type Socket } from 'node:net';
 import { createServer as createTlsServer } from 'node:tls';
+import { authenticate } from '../api/authentication.js';
+import type { GrpcHost } from '../api/grpc.js';
 import type { Context } from '../service/context.js';
 import { Calls } from './calls.js';
 import { createGrpcServer } from './grpc-server.js';
@@ -12,6 +14,7 @@ import { StartupError } from './startup-error.js';
 export interface ListenOptions {
   host: string;
   port: number;
+  requireAuth?: boolean;
   /** Of push tokens. By default, the server's own address. */
   issuer?: string;
   /** In PEM form. */
@@ -72,11 +75,13 @@ async function bind(server: Server, { host, port }: ListenOptions): Promise<numb
 export async function listen(context: Context, options: ListenOptions): Promise<Listener> {
   const { host, tls } = options;
   const calls = new Calls();
+  const isAnonymous = !options.requireAuth;
+  const identify: GrpcHost['identify'] = async (headers) => (isAnonymous ? undefined : authenticate(context, headers));
   const http = createHttpServer(
     { keepAliveTimeout: KEEP_ALIVE_MS },
-    httpHandler(context, calls, { isLoopback: isLoopback(host), issuer: () => issuer }),
+    httpHandler(context, calls, { identify, isAnonymous, isLoopback: isLoopback(host), issuer: () => issuer }),
   );
-  const grpc = createGrpcServer(context, calls);
+  const grpc = createGrpcServer(context, { identify, run: (work) => calls.run(work) });
   const front = createFrontServer(tls, (socket) =>
     sniffProtocol(socket, (isHttp2) => (isHttp2 ? grpc.accept(socket) : http.emit('connection', socket))),
   );

@@ -1,8 +1,10 @@
+import { join } from 'node:path';
 import type { Context } from '../service/context.js';
 import { createService } from '../service/index.js';
 import { awsClients } from '../store/aws.js';
 import { type Listener, type ListenOptions, listen } from './listener.js';
 import { isLoopback } from './origin-guard.js';
+import { ensureOwner } from './owner-key.js';
 import { StartupError } from './startup-error.js';
 
 export interface ServeOptions extends ListenOptions {
@@ -10,7 +12,10 @@ export interface ServeOptions extends ListenOptions {
   stack?: string;
   /** Without one, embedded data is kept in memory. */
   dataDir?: string;
+  /** Without it, credentials are required with a stack and off loopback. */
   allowAnonymous?: boolean;
+  /** Where the first administrator's key is written. By default, in the data folder. */
+  ownerKey?: string;
 }
 
 interface Backend {
@@ -43,8 +48,8 @@ async function openEmbedded(dataDir: string | undefined): Promise<Backend> {
 
 /** The stack's own functions do the background work. */
 async function openStack(stackName: string): Promise<Backend> {
-  const { readStackOutputs } = await import('./stack.js');
-  const names = await readStackOutputs(stackName);
+  const { findStack } = await import('./stack.js');
+  const { outputs: names } = await findStack(stackName);
   const clients = awsClients();
   return {
     context: createService({ clients, names }),
@@ -55,23 +60,30 @@ async function openStack(stackName: string): Promise<Backend> {
   };
 }
 
-function checkExposure({ host, stack, allowAnonymous }: ServeOptions): void {
-  if (allowAnonymous || (stack === undefined && isLoopback(host))) return;
-  const data = stack === undefined ? 'every message' : `every message of the stack ${stack}`;
+function ownerKeyFile({ ownerKey, dataDir }: ServeOptions): string {
+  const file = ownerKey ?? (dataDir && join(dataDir, 'owner-key.json'));
+  if (file) return file;
   throw new StartupError(
-    `Anyone who can reach ${host} could read and delete ${data}. Add --allow-anonymous to accept that.`,
+    "This server needs credentials, and has no data folder for the administrator's key. Add --owner-key FILE, or --allow-anonymous.",
   );
 }
 
-export async function serve(options: ServeOptions): Promise<Listener> {
-  checkExposure(options);
-  const backend = await (options.stack === undefined ? openEmbedded(options.dataDir) : openStack(options.stack));
-  const listener = await listen(backend.context, { ...options, issuer: backend.issuer ?? options.issuer }).catch(
-    async (error) => {
-      await backend.close();
-      throw error;
-    },
-  );
-  backend.start?.(listener.issuer);
-  return { ...listener, close: () => listener.close().then(backend.close) };
+export async function serve(options: ServeOptions): Promise<Listener & { requiresAuth: boolean; keyFile?: string }> {
+  const { stack, host } = options;
+  const requireAuth = options.requireAuth || (!options.allowAnonymous && (stack !== undefined || !isLoopback(host)));
+  const keyFile = requireAuth && stack === undefined ? ownerKeyFile(options) : undefined;
+  const backend = await (stack === undefined ? openEmbedded(options.dataDir) : openStack(stack));
+  try {
+    if (keyFile) await ensureOwner(backend.context, keyFile);
+    const listener = await listen(backend.context, {
+      ...options,
+      requireAuth,
+      issuer: backend.issuer ?? options.issuer,
+    });
+    backend.start?.(listener.issuer);
+    return { ...listener, requiresAuth: requireAuth, keyFile, close: () => listener.close().then(backend.close) };
+  } catch (error) {
+    await backend.close();
+    throw error;
+  }
 }

@@ -5,7 +5,7 @@ import { StartupError } from './startup-error.js';
 export type StackOutputs = Record<keyof typeof STACK_OUTPUTS, string>;
 
 /** Finds a deployment by its stack's name, with the region and credentials of the usual AWS chain. */
-export async function readStackOutputs(stackName: string): Promise<StackOutputs> {
+export async function findStack(stackName: string) {
   const client = new CloudFormationClient({});
   const { Stacks } = await client
     .send(new DescribeStacksCommand({ StackName: stackName }))
@@ -19,5 +19,6 @@ export async function readStackOutputs(stackName: string): Promise<StackOutputs>
       throw new StartupError(`The stack ${stackName} has no output ${key}. Is it a Pombo stack of this version?`);
     return [name, value];
   });
-  return Object.fromEntries(outputs) as StackOutputs;
+  const { region, credentials, sha256 } = client.config;
+  return { outputs: Object.fromEntries(outputs) as StackOutputs, signing: { region, credentials, sha256 } };
 }

@@ -1,5 +1,7 @@
 import type { Clock } from '../model/clock.js';
 import type { Log } from '../model/log.js';
+import type { Caller } from '../model/policy.js';
+import type { Resource } from '../model/resource.js';
 import type { Store } from '../store/index.js';
 import type { FlowControl } from './flow-control.js';
 import type { Leasing } from './leasing.js';
@@ -10,6 +12,8 @@ export interface Base {
   store: Store;
   clock: Clock;
   log: Log;
+  /** During a call: the records that authorizing it has read. Each is used once, in place of reading it again. */
+  justRead?: Map<string, Resource> | undefined;
 }
 
 /** One instance of the service: what its parts share. */
@@ -20,6 +24,8 @@ export interface Context extends Base {
   validators: Validators;
   /** True on embedded data only. */
   allowsHttpPush: boolean;
+  /** During a call to a server that asks for credentials. */
+  caller?: Caller;
 }
 
 /** What the host knows about one call. */

@@ -1,4 +1,5 @@
 import { failedPrecondition, notFound } from '../model/errors.js';
+import { parseName } from '../model/names.js';
 import { isVisible, type Owner, topicNameOf, topicUidOf } from '../model/owner.js';
 import { isPush } from '../model/push-config.js';
 import type { SchemaRecord } from '../model/schema.js';
@@ -7,8 +8,14 @@ import type { TopicRecord } from '../model/topic.js';
 import type { ResourceStore } from '../store/resources.js';
 import { type Base, bestEffort, type Context } from './context.js';
 
-async function requireVisible<Record extends Owner>({ clock }: Base, resources: ResourceStore<Record>, name: string) {
-  const record = await resources.get(name);
+async function requireVisible<Record extends Owner>(
+  { clock, justRead }: Base,
+  resources: ResourceStore<Record>,
+  name: string,
+) {
+  parseName(name, resources.collection);
+  const record = (justRead?.get(name) as Record | undefined) ?? (await resources.get(name));
+  justRead?.delete(name);
   if (!record || !isVisible(record, clock.nowMs())) throw notFound(name);
   return record;
 }

@@ -32,6 +32,7 @@ import {
   type SchemaRecord,
   schemaMismatch,
 } from '../model/schema.js';
+import { demand } from './access.js';
 import { bestEffort, type Context } from './context.js';
 import { requireSchema } from './lookups.js';
 import { definitionOf, loadCompiler } from './validators.js';
@@ -190,6 +191,7 @@ async function validatorFor(context: Context, { schemaSpec }: ValidateMessageReq
   if (schemaSpec.case === 'schema')
     return { type: schemaSpec.value.type, ...(await compileRequested(schemaSpec.value)) };
   const { name, revisionId } = parseSchemaName(schemaSpec.value);
+  await demand(context, 'pubsub.schemas.validate', name);
   const schema = await requireSchema(context, name);
   return {
     type: schema.settings.type,

@@ -6,6 +6,7 @@ import { archiveCutoffMs, subscriptionCutoffMs, topicCutoffMs } from '../model/r
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import type { FillSource } from '../store/backlogs.js';
+import { demand } from './access.js';
 import type { Context } from './context.js';
 import { startFill, stillFilling } from './fills.js';
 import { checkAttached, requireSnapshot, requireSubscription, topicOf } from './lookups.js';
@@ -50,6 +51,7 @@ async function sourcesForSnapshot(
   subscription: SubscriptionRecord,
   name: string,
 ): Promise<FillSource[]> {
+  await demand(context, 'pubsub.snapshots.seek', name);
   const snapshot = await requireSnapshot(context, name);
   if (snapshot.topicUid !== subscription.topicUid) {
     throw failedPrecondition(

@@ -24,6 +24,7 @@ import {
   snapshotSettings,
 } from '../model/snapshot.js';
 import type { TopicRecord } from '../model/topic.js';
+import { demand } from './access.js';
 import type { Context } from './context.js';
 import { setCopying } from './copying.js';
 import { startFill, stillFilling } from './fills.js';
@@ -87,6 +88,7 @@ async function attachSnapshot(context: Context, snapshot: SnapshotRecord): Promi
 export async function createSnapshot(context: Context, request: CreateSnapshotRequest): Promise<Snapshot> {
   const { project } = parseName(request.subscription, 'subscriptions');
   if (Object.keys(request.tags).length > 0) throw invalidArgument('Pombo does not support tags. Leave them unset.');
+  await demand(context, 'pubsub.subscriptions.consume', request.subscription);
   const name = request.name || `projects/${project}/snapshots/snapshot-${randomUUID()}`;
   const requested = snapshotSettings(create(SnapshotSchema, { name, labels: request.labels }));
   const snapshot = await createOwner(

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events';
 import type { MessageInitShape } from '@bufbuild/protobuf';
 import { Budget } from '../model/budget.js';
 import { linkedController, SECOND_MS } from '../model/clock.js';
+import { untilEitherEnds } from '../model/concurrency.js';
 import { type Delivery, toReceivedMessage } from '../model/delivery.js';
 import { hasStatus, notFound } from '../model/errors.js';
 import type { StreamingPullRequest, StreamingPullResponseSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
@@ -209,9 +210,7 @@ export async function streamingPull(context: Context, stream: Stream<StreamingPu
     const subscription = await openSubscription(context, first.subscription);
     const session = new Session(context, stream, { first, subscription, signal: ending.signal });
     await session.settle(first);
-    const directions = [session.readRequests(), session.deliver()];
-    const outcomes = await Promise.allSettled(directions.map((direction) => direction.finally(() => ending.abort())));
-    for (const outcome of outcomes) if (outcome.status === 'rejected') throw outcome.reason;
+    await untilEitherEnds(ending, session.readRequests(), session.deliver());
   } finally {
     ending.abort();
   }

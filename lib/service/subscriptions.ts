@@ -21,6 +21,7 @@ import { archiveCutoffMs, subscriptionCutoffMs } from '../model/retention.js';
 import { maskedUpdate } from '../model/settings.js';
 import { SUBSCRIPTION_FIELDS, type SubscriptionRecord, subscriptionSettings } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
+import { demand, demandActAs } from './access.js';
 import { bestEffort, type Context } from './context.js';
 import { startFill, stillFilling } from './fills.js';
 import { listWithTopics } from './listing.js';
@@ -50,15 +51,24 @@ export const pulledPlan = ({ settings }: SubscriptionRecord): BacklogPlan => ({
 
 const archivePlan = ({ settings }: SubscriptionRecord): BacklogPlan => ({ ...PLAIN_ARCHIVE, filter: settings.filter });
 
-async function checkDeadLetterTopic(context: Context, settings: Subscription, before?: Subscription): Promise<void> {
+/** Checks the dead-letter topic and the push token's account, if the settings bring in a new one or a new use of it. */
+async function checkReferences(context: Context, settings: Subscription, before?: Subscription): Promise<void> {
+  const token = settings.pushConfig?.authenticationMethod.value;
+  if (token && pushConfigText(settings) !== pushConfigText(before)) demandActAs(context, token.serviceAccountEmail);
   const name = settings.deadLetterPolicy?.deadLetterTopic;
-  if (name !== undefined && name !== before?.deadLetterPolicy?.deadLetterTopic) await requireTopic(context, name);
+  if (name === undefined || name === before?.deadLetterPolicy?.deadLetterTopic) return;
+  await demand(context, 'pubsub.topics.publish', name);
+  await requireTopic(context, name);
 }
+
+const pushConfigText = (settings: Subscription | undefined) =>
+  toJsonString(PushConfigSchema, create(PushConfigSchema, settings?.pushConfig));
 
 export async function createSubscription(context: Context, request: Subscription): Promise<Subscription> {
   const settings = subscriptionSettings(request, context);
   if (settings.detached) throw invalidArgument('A subscription cannot be created detached. Leave `detached` unset.');
-  await checkDeadLetterTopic(context, settings);
+  await demand(context, 'pubsub.topics.attachSubscription', settings.topic);
+  await checkReferences(context, settings);
   let topic: TopicRecord | undefined;
   const draft = async (): Promise<SubscriptionRecord> => {
     topic = await requireTopic(context, settings.topic);
@@ -92,10 +102,7 @@ async function followChange(context: Context, before: Subscription, updated: Sub
   const { settings, backlogId } = updated;
   if (updated.hastenedAtMs === updated.activeAtMs)
     await context.store.backlogItems.hastenSome(backlogId, updated.activeAtMs);
-  const [was, is] = [before, settings].map(({ pushConfig }) =>
-    toJsonString(PushConfigSchema, create(PushConfigSchema, pushConfig)),
-  );
-  if (was !== is && !settings.detached) await syncPush(context, updated, true);
+  if (pushConfigText(before) !== pushConfigText(settings) && !settings.detached) await syncPush(context, updated, true);
 }
 
 /** From now on acked messages are kept, and that includes the ones that are waiting. */
@@ -140,7 +147,7 @@ function changeSettings(context: Context, name: string, change: (settings: Subsc
     };
     const changes = changesTo(subscription);
     const { settings } = changes;
-    await checkDeadLetterTopic(context, settings, subscription.settings);
+    await checkReferences(context, settings, subscription.settings);
     const write = async () => {
       const updated = await (settings.retainAckedMessages && !changes.archiveId && !settings.detached
         ? startRetainingAcked(context, subscription, changesTo)

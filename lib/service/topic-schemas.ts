@@ -1,4 +1,5 @@
 // What a topic's schema means for its settings, its publishes and its messages.
+
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Delivery } from '../model/delivery.js';
 import { invalidArgument } from '../model/errors.js';
@@ -16,11 +17,14 @@ import {
   schemaMismatch,
 } from '../model/schema.js';
 import type { TopicRecord } from '../model/topic.js';
+import { demand } from './access.js';
 import type { Base, Context } from './context.js';
 import { requireSchema } from './lookups.js';
 
-export async function bindingFor(base: Base, { schemaSettings }: Topic): Promise<SchemaBinding | undefined> {
-  return schemaSettings && bindSchema(schemaSettings, await requireSchema(base, schemaSettings.schema));
+export async function bindingFor(context: Context, { schemaSettings }: Topic): Promise<SchemaBinding | undefined> {
+  if (!schemaSettings) return undefined;
+  await demand(context, 'pubsub.schemas.attach', schemaSettings.schema);
+  return bindSchema(schemaSettings, await requireSchema(context, schemaSettings.schema));
 }
 
 export async function showTopic({ store }: Base, { settings, schema: binding }: TopicRecord): Promise<Topic> {

@@ -1,6 +1,8 @@
+import type { AccountRecord } from '../model/account.js';
 import type { Clock } from '../model/clock.js';
 import { SnapshotSchema, SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { SchemaSchema } from '../model/gen/google/pubsub/v1/schema_pb.js';
+import { AccountSchema } from '../model/gen/pombo/v1/accounts_pb.js';
 import type { SchemaRecord } from '../model/schema.js';
 import type { SnapshotRecord } from '../model/snapshot.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
@@ -15,6 +17,7 @@ import { DefinitionStore } from './definitions.js';
 import type { StorageNames } from './deployment-names.js';
 import { EntryStore } from './entries.js';
 import { LaneStore } from './lanes.js';
+import { ProjectPolicyStore } from './project-policies.js';
 import { PushKeyStore } from './push-keys.js';
 import { PushStateStore, type PushWakeUp } from './push-states.js';
 import { WakeUpQueue } from './queue.js';
@@ -33,6 +36,8 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     subscriptions: new ResourceStore<SubscriptionRecord>(table, 'subscriptions', SubscriptionSchema),
     snapshots: new ResourceStore<SnapshotRecord>(table, 'snapshots', SnapshotSchema),
     schemas: new ResourceStore<SchemaRecord>(table, 'schemas', SchemaSchema),
+    accounts: new ResourceStore<AccountRecord>(table, 'serviceAccounts', AccountSchema),
+    projectPolicies: new ProjectPolicyStore(table),
     definitions: new DefinitionStore(table),
     backlogs: new BacklogStore(table),
     bodies: new BodyStore(table),

@@ -75,7 +75,7 @@ export class ResourceStore<Stored extends Resource<{ name: string }>> {
   }
 
   #partition(project: string): string {
-    return `${KEY_PREFIX.resource}projects/${project}/${this.collection}`;
+    return `${KEY_PREFIX[this.collection === 'serviceAccounts' ? 'account' : 'resource']}projects/${project}/${this.collection}`;
   }
 
   #key(name: string): Key {

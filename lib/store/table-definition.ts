@@ -18,6 +18,9 @@ export const KEY_PREFIX = {
   body: 'body#',
   counter: 'counter#',
   definition: 'definitions#',
+  /** Apart from other resources, so that fewer roles can write them. */
+  account: 'accounts#',
+  projectPolicy: 'policy#',
   push: 'push#',
   publicKey: 'public-keys#',
   privateKey: 'private-keys#',

@@ -35,5 +35,5 @@ test('the Node example receives its message', async () => {
 test('the CDK example synthesizes', async () => {
   const folder = temporaryFolder();
   expect((await runExample('docs/deployment.md', 'In your own CDK app', { CDK_OUTDIR: folder })).code).toBe(0);
-  expect(readFileSync(join(folder, 'Messaging.template.json'), 'utf8')).toContain('/$default/*/admin/v1/*');
+  expect(readFileSync(join(folder, 'Messaging.template.json'), 'utf8')).toContain('/$default/POST/admin/v1/*');
 });

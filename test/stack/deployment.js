@@ -1,4 +1,5 @@
 // Does with a synthesized template what AWS would: the table, the queues, the functions and their roles, the API.
+
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { json, text } from 'node:stream/consumers';
@@ -9,6 +10,7 @@ import { scanItems } from '../support/world.js';
 import { gatewayListener } from './gateway.js';
 import { accessRequestFor, isAllowed, statementsOf } from './iam.js';
 import { loadFunction } from './lambda.js';
+import { hasValidSignature } from './sigv4.js';
 import { ACCOUNT, REGION, resolveTemplate, stackArn } from './template.js';
 
 const accessKeyOf = (request) => /Credential=([^/]+)\//.exec(request.headers.authorization ?? '')?.[1];
@@ -48,7 +50,7 @@ export async function deploy(template, assemblyFolder) {
     if (name !== 'Pombo') return fail(`Stack with id ${name} does not exist`);
     const access = { action: `cloudformation:${form.get('Action')}`, resource: stackArn(name) };
     if (!authorize(accessKeyOf(request), access)) return fail('Access denied');
-    const outputs = Object.entries(stack.outputs)
+    const outputs = Object.entries({ ...stack.outputs, PomboApiUrl: api.url })
       .map(([key, value]) => `<member><OutputKey>${key}</OutputKey><OutputValue>${value}</OutputValue></member>`)
       .join('');
     const stacks = `<Stacks><member><Outputs>${outputs}</Outputs></member></Stacks>`;
@@ -85,13 +87,15 @@ export async function deploy(template, assemblyFolder) {
   );
 
   const invocations = [];
-  const signerOf = (request, path) => {
-    const role = accessKeyOf(request);
+  const signerOf = (request, path, body) => {
+    const role = hasValidSignature(request, body, 'test') && accessKeyOf(request);
     const [{ id }] = stack.ofType('AWS::ApiGatewayV2::Api');
     const resource = `arn:aws:execute-api:${REGION}:${ACCOUNT}:${id}/$default/${request.method}${path}`;
     const granted = role && isAllowed(statementsOf(stack, role), { action: 'execute-api:Invoke', resource });
     return granted ? { userArn: `arn:aws:sts::${ACCOUNT}:assumed-role/${role}/session` } : undefined;
   };
+
+  const api = await serve(gatewayListener(stack, functions, { signerOf, invocations }));
 
   async function pollOnce({ EventSourceArn, FunctionName, FunctionResponseTypes = [], BatchSize = 10 }) {
     const { Role } = resources.find(({ id }) => id === FunctionName);
@@ -130,7 +134,7 @@ export async function deploy(template, assemblyFolder) {
     functions,
     environmentFor,
     runQueues,
-    api: await serve(gatewayListener(stack, functions, { signerOf, invocations })),
+    api,
     /** The same API behind a proxy that adds the prefix and an administrator's signature, for clients that cannot. */
     adminProxy: await serve(
       gatewayListener(stack, functions, {

@@ -38,7 +38,7 @@ export function gatewayListener(stack, functions, { signerOf, rewrite = (path) =
       ({ method, pattern }) => ['ANY', request.method].includes(method) && pattern.test(rawPath),
     );
     if (!route) return refuse(404, 'Not Found');
-    const iam = route.AuthorizationType === 'AWS_IAM' ? signerOf(request, rawPath) : undefined;
+    const iam = route.AuthorizationType === 'AWS_IAM' ? signerOf(request, rawPath, body) : undefined;
     if (route.AuthorizationType === 'AWS_IAM' && !iam) return refuse(403, 'Forbidden');
     if (!permissions.some((p) => p.FunctionName === route.functionId && p.Principal === 'apigateway.amazonaws.com')) {
       return refuse(500, 'Internal Server Error');

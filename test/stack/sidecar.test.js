@@ -50,7 +50,7 @@ test('a message too large for Lambda blocks no other, is reported, and is receiv
 });
 
 test.each([
-  [['--stack', 'Pombo'], '--allow-anonymous'],
+  [['--stack', 'Pombo', '--in-memory'], 'do not go with --stack'],
   [['--stack', 'Missing', '--allow-anonymous'], 'Cannot read the stack Missing: Stack with id Missing does not exist'],
 ])('serve %j refuses to start', async (args, cause) => {
   const { code, stderr } = await runPombo(['serve', '--port', '0', ...args], actingAs('Sidecar')).exited;

@@ -171,18 +171,24 @@ describe('the stack', () => {
   test('is closed to callers without a signature', async () => {
     expect((await send(deployment.api.url, 'PUT', '/admin/v1/projects/test/topics/orders')).status).toBe(403);
     const rawPath = '/admin/v1/projects/test/topics';
-    const unsigned = { rawPath, rawQueryString: '', headers: {}, requestContext: { http: { method: 'GET' } } };
+    const unsigned = {
+      routeKey: 'ANY /admin/v1/{proxy+}',
+      rawPath,
+      rawQueryString: '',
+      headers: {},
+      requestContext: { http: { method: 'GET' } },
+    };
     expect((await deployment.functions[functionNamed('Admin').id].invoke(unsigned)).statusCode).toBe(401);
   });
 
-  test("refuses the publisher's role a delete, and a write to a resource", async () => {
+  test("refuses the publisher's role a delete, and a write to an account", async () => {
     const env = deployment.environmentFor(functionNamed('Publisher').Role);
     const credentials = { accessKeyId: env.AWS_ACCESS_KEY_ID, secretAccessKey: 'test' };
     const dynamodb = new DynamoDBClient({ endpoint: env.AWS_ENDPOINT_URL, credentials });
     const TableName = deployment.stack.outputs.PomboTableName;
     const item = (pk) => ({ pk: { S: pk }, sk: { S: 'x' } });
     await expect(dynamodb.send(new DeleteItemCommand({ TableName, Key: item('entries#x') }))).rejects.toThrow();
-    await expect(dynamodb.send(new PutItemCommand({ TableName, Item: item('resources#x') }))).rejects.toThrow();
+    await expect(dynamodb.send(new PutItemCommand({ TableName, Item: item('accounts#x') }))).rejects.toThrow();
     dynamodb.destroy();
     expect(deployment.denied.splice(0).map(({ action }) => action)).toEqual([
       'dynamodb:DeleteItem',
@@ -217,6 +223,10 @@ describe('the stack', () => {
     const readsPrivateKeys = ({ Role }) =>
       isAllowed(statementsOf(stack, Role), accessRequestFor({ action: 'GetItem', input }));
     expect(stack.ofType('AWS::Lambda::Function').filter(readsPrivateKeys)).toEqual([functionNamed('Push')]);
+    expect(stack.ofType('AWS::ApiGatewayV2::Stage')[0].DefaultRouteSettings).toEqual({
+      ThrottlingRateLimit: 1000,
+      ThrottlingBurstLimit: 2000,
+    });
     expect(stack.ofType('AWS::Events::Rule')).toMatchObject([{ ScheduleExpression: 'rate(1 minute)' }]);
   });
 });

@@ -9,4 +9,5 @@ const pombo = new Pombo(stack, 'Pombo', { pushAllowList: ['127.0.0.1/32'] });
 const role = (name) => new Role(stack, name, { assumedBy: new AccountRootPrincipal() });
 pombo.grantServe(role('Sidecar'));
 pombo.grantAdmin(role('Operator'));
+pombo.grantInvoke(role('Worker'));
 app.synth();

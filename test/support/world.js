@@ -27,7 +27,12 @@ export async function scanItems(endpoint, input) {
 export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
   const engines = await startEngines(await openEmbeddedTable(tablePath));
   const errors = [];
-  const log = { info() {}, warn() {}, error: (message, fields) => errors.push({ message, ...fields }) };
+  const notices = [];
+  const log = {
+    info: (message, fields) => notices.push({ message, ...fields }),
+    warn() {},
+    error: (message, fields) => errors.push({ message, ...fields }),
+  };
   const closers = [];
   onTestFinished(async () => {
     for (const close of closers.reverse()) await close();
@@ -41,9 +46,9 @@ export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
     return createService({ clients, names: engines.names, clock, log, allowsHttpPush: true, ...options });
   }
 
-  async function startServer({ transport = 'rest', project, retry, ...options } = {}) {
+  async function startServer({ transport = 'rest', project, retry, requireAuth, ...options } = {}) {
     const context = createInstance(options);
-    const listener = await listen(context, { host: '127.0.0.1', port: 0 });
+    const listener = await listen(context, { host: '127.0.0.1', port: 0, requireAuth });
     const client = new Client(clientOptions(listener.port, transport), { project, retry });
     closers.push(listener.close, () => client.close());
     return Object.assign(client, { context, listener, url: listener.url });
@@ -72,6 +77,7 @@ export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
     clock,
     engines,
     errors,
+    notices,
     createInstance,
     startServer,
     onClose: (close) => closers.push(close),

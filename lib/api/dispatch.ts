@@ -1,0 +1,124 @@
+// Every call passes through here, on either transport: who is it, may they, and what goes in the log.
+import type { Message } from '@bufbuild/protobuf';
+import { LRUCache } from 'lru-cache';
+import { linkedController, SECOND_MS } from '../model/clock.js';
+import { untilEitherEnds } from '../model/concurrency.js';
+import { hasStatus, quote } from '../model/errors.js';
+import type { Caller } from '../model/policy.js';
+import { demand } from '../service/access.js';
+import type { Call, Context } from '../service/context.js';
+import { callerOfKey } from './authentication.js';
+import type { Method, StreamMethod, UnaryMethod } from './methods.js';
+
+/** How the host tells who is calling. It refuses if it cannot, and resolves to nothing if it does not ask. */
+export type Identify = () => Promise<Caller | undefined>;
+
+const RECHECK_MS = 2 * SECOND_MS;
+const CHANGES = /^(Create|Update|Delete|Set|Modify(?!Ack)|Detach|Commit|Rollback|Rotate|Seek|Redrive)/;
+
+async function authorize(context: Context, { access }: Method, request: Message): Promise<void> {
+  if (access !== 'none') await demand(context, ...access(request));
+}
+
+/** Runs the work as the caller, and logs it if it is refused for who they are. */
+async function asCaller<Result>(
+  shared: Context,
+  { rpc }: Method,
+  identify: Identify,
+  work: (context: Context) => Promise<Result>,
+) {
+  let caller: Caller | undefined;
+  try {
+    caller = await identify();
+    return await work(caller ? { ...shared, caller, justRead: new Map() } : shared);
+  } catch (error) {
+    if (hasStatus(error, 'UNAUTHENTICATED', 'PERMISSION_DENIED')) {
+      shared.log.info('A call was denied.', {
+        method: rpc.name,
+        caller: caller?.member ?? null,
+        reason: error.message,
+      });
+    }
+    throw error;
+  }
+}
+
+/** The request is decoded only once the caller is known, so that a stranger cannot make the server work. */
+export function dispatch(
+  shared: Context,
+  method: UnaryMethod,
+  decode: () => Message,
+  call: Call & { identify: Identify },
+) {
+  return asCaller(shared, method, call.identify, async (context) => {
+    const request = decode();
+    await authorize(context, method, request);
+    const reply = await method.handle(context, request, call);
+    const { rpc, access } = method;
+    if (context.caller && access !== 'none' && CHANGES.test(rpc.name)) {
+      const { name } = request as { name?: string };
+      context.log.info('A change was made.', {
+        method: rpc.name,
+        caller: context.caller.member,
+        resource: quote(name || access(request)[1]),
+      });
+    }
+    return reply ?? undefined;
+  });
+}
+
+/** A client's streams to one subscription share each check. */
+const rechecks = new WeakMap<object, LRUCache<string, { atMs: number; done: Promise<void> }>>();
+
+function recheck(context: Context, caller: Caller, method: StreamMethod, first: Message): Promise<void> {
+  const recent = rechecks.get(context.store) ?? new LRUCache({ max: 10_000 });
+  rechecks.set(context.store, recent);
+  const name = JSON.stringify([caller, method.access === 'none' || method.access(first)]);
+  const nowMs = context.clock.nowMs();
+  const last = recent.get(name);
+  if (last && nowMs < last.atMs + RECHECK_MS) return last.done;
+  const check = async () => {
+    const latest = caller.key ? (await callerOfKey(context, caller.key)).caller : caller;
+    await authorize({ ...context, caller: latest, justRead: undefined }, method, first);
+  };
+  const done = check();
+  recent.set(name, { atMs: nowMs, done });
+  return done;
+}
+
+/** A stream is authorized by its first request, and ends when the key or the grant is revoked. */
+export function dispatchStream(
+  shared: Context,
+  method: StreamMethod,
+  stream: Parameters<StreamMethod['handleStream']>[1],
+  call: Call & { identify: Identify },
+) {
+  return asCaller(shared, method, call.identify, async (context) => {
+    const { caller, clock } = context;
+    if (!caller) return method.handleStream(context, stream, call);
+    const ending = linkedController(call.signal);
+    try {
+      const first = await stream.receive(ending.signal);
+      if (!first) return;
+      await authorize(context, method, first);
+      const unread = [first];
+      const receive = async (signal: AbortSignal) => unread.pop() ?? stream.receive(signal);
+      const watch = async () => {
+        for (
+          await clock.sleep(RECHECK_MS, ending.signal);
+          !ending.signal.aborted;
+          await clock.sleep(RECHECK_MS, ending.signal)
+        ) {
+          await recheck(context, caller, method, first);
+        }
+      };
+      await untilEitherEnds(
+        ending,
+        method.handleStream(context, { ...stream, receive }, { signal: ending.signal }),
+        watch(),
+      );
+    } finally {
+      ending.abort();
+    }
+  });
+}

@@ -1,0 +1,13 @@
+/** Something that the user can put right. It is shown without a stack. */
+export class CommandError extends Error {
+  /** Pub/Sub's status, if the server sent one. */
+  readonly status: string | undefined;
+
+  constructor(message: string, status?: string) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export const isStatus = (error: unknown, status: string): boolean =>
+  error instanceof CommandError && error.status === status;

@@ -1,0 +1,70 @@
+import { type DescMessage, type JsonValue, type MessageShape, toJson } from '@bufbuild/protobuf';
+import Table from 'cli-table3';
+import { stringify } from 'yaml';
+
+const escaped = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
+
+/** Spells out the characters by which a message or a name could steer the terminal. Line breaks and tabs stay. */
+export const printable = (text: string): string =>
+  text.replace(/[^\P{Cc}\n\t]|[\u202a-\u202e\u2066-\u2069]/gu, escaped);
+
+export const oneLine = (text: string): string =>
+  printable(text).replace(/[\n\t]/g, (one) => (one === '\n' ? '\\n' : '\\t'));
+
+export type Columns<Item> = Record<string, (item: Item) => unknown>;
+
+const NO_BORDERS = Object.fromEntries(
+  'top top-mid top-left top-right bottom bottom-mid bottom-left bottom-right left left-mid mid mid-mid right right-mid middle'
+    .split(' ')
+    .map((part) => [part, '']),
+);
+
+export function formatTable<Item>(items: readonly Item[], columns: Columns<Item>): string {
+  const style = { head: [], border: [], 'padding-left': 0, 'padding-right': 2 };
+  const table = new Table({ head: Object.keys(columns), chars: NO_BORDERS, style });
+  for (const item of items) table.push(Object.values(columns).map((cell) => oneLine(String(cell(item) ?? ''))));
+  return table.toString().replace(/ +$/gm, '');
+}
+
+/** Results go to standard output, for people or as JSON. Everything else goes to standard error. */
+export class Output {
+  readonly isJson: boolean;
+
+  constructor(format: string) {
+    this.isJson = format === 'json';
+  }
+
+  note(text: string): void {
+    console.error(printable(text));
+  }
+
+  /** Rewrites one line of a terminal, and is silent elsewhere. */
+  progress(text: string): void {
+    if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${oneLine(text)}`);
+  }
+
+  value(json: JsonValue): void {
+    console.log(printable(this.isJson ? JSON.stringify(json, null, 2) : stringify(json, { lineWidth: 0 }).trimEnd()));
+  }
+
+  resource<Desc extends DescMessage>(schema: Desc, message: MessageShape<Desc>): void {
+    this.value(toJson(schema, message));
+  }
+
+  /** People get a sentence, and programs the resource. */
+  changed<Desc extends DescMessage>(sentence: string, schema: Desc, message: MessageShape<Desc>): void {
+    this.note(sentence);
+    if (this.isJson) this.resource(schema, message);
+  }
+
+  list<Desc extends DescMessage>(
+    schema: Desc,
+    items: MessageShape<Desc>[],
+    columns: Columns<MessageShape<Desc>>,
+    whenEmpty: string,
+  ): void {
+    if (this.isJson) this.value(items.map((item) => toJson(schema, item)));
+    else if (items.length > 0) console.log(formatTable(items, columns));
+    else this.note(whenEmpty);
+  }
+}

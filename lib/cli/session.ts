@@ -1,0 +1,67 @@
+import { type Command, Option, type OptionValues } from 'commander';
+import { type Api, apiOn } from './api.js';
+import { type Connection, type ConnectionFlags, connect } from './connection.js';
+import { CommandError } from './errors.js';
+import { Output } from './output.js';
+
+export interface CommonFlags extends ConnectionFlags {
+  project?: string;
+  format: string;
+}
+
+/** What every command that talks to a server is given. */
+export interface Session {
+  api: Api;
+  connection: Connection;
+  output: Output;
+  /** `projects/{project}`. */
+  parent(): string;
+  /** Takes an id or a full name. */
+  name(collection: string, id: string): string;
+}
+
+export const DEFAULT_PROJECT = 'demo';
+
+export function addCommonOptions(program: Command): void {
+  program
+    .addOption(
+      new Option('--project <id>', `the project (default: $GOOGLE_CLOUD_PROJECT, or "${DEFAULT_PROJECT}")`).env(
+        'POMBO_PROJECT',
+      ),
+    )
+    .addOption(
+      new Option('--endpoint <url>', 'the server (default: $PUBSUB_EMULATOR_HOST, or 127.0.0.1:8085)').env(
+        'POMBO_ENDPOINT',
+      ),
+    )
+    .addOption(new Option('--credentials <file>', "a service account's key file").env('POMBO_CREDENTIALS'))
+    .option('--stack <name>', 'a deployed stack, reached with your AWS credentials')
+    .option('--as-role', "with --stack, call under the AWS identity's own grants, not as an administrator")
+    .addOption(new Option('--format <format>', 'how to print results').choices(['table', 'json']).default('table'));
+}
+
+/** Wraps a command's action, which then gets the session, the command's own flags and its arguments. */
+export function withSession<Flags extends OptionValues, Args extends unknown[]>(
+  action: (session: Session, flags: Flags, ...args: Args) => Promise<void>,
+) {
+  return async function (this: Command): Promise<void> {
+    const flags = this.optsWithGlobals<CommonFlags>();
+    const isTyped = (name: string) => this.getOptionValueSourceWithGlobals(name) === 'cli';
+    if (flags.stack !== undefined && (isTyped('endpoint') || isTyped('credentials'))) {
+      throw new CommandError(
+        '--stack finds its own endpoint and uses AWS credentials. Leave out --endpoint and --credentials.',
+      );
+    }
+    const connection = await connect(flags);
+    const parent = () => `projects/${flags.project ?? process.env.GOOGLE_CLOUD_PROJECT ?? DEFAULT_PROJECT}`;
+    const name = (collection: string, id: string) =>
+      id.startsWith('projects/') ? id : `${parent()}/${collection}/${id}`;
+    await action(
+      { api: apiOn(connection), connection, output: new Output(flags.format), parent, name },
+      this.opts<Flags>(),
+      ...(this.processedArgs as Args),
+    );
+  };
+}
+
+export const idOf = (name: string): string => name.slice(name.lastIndexOf('/') + 1);

@@ -1,0 +1,39 @@
+// Google's five predefined roles.
+
+const VERBS = {
+  topics: ['create', 'get', 'list', 'update', 'delete', 'publish', 'attachSubscription', 'detachSubscription'],
+  subscriptions: ['create', 'get', 'list', 'update', 'delete', 'consume'],
+  snapshots: ['create', 'get', 'list', 'update', 'delete', 'seek'],
+  schemas: ['create', 'get', 'list', 'delete', 'attach', 'commit', 'rollback', 'listRevisions', 'validate'],
+} as const;
+
+export type PolicyKind = keyof typeof VERBS;
+
+type PubSubPermission = {
+  [Kind in PolicyKind]: `pubsub.${Kind}.${(typeof VERBS)[Kind][number] | 'getIamPolicy' | 'setIamPolicy'}`;
+}[PolicyKind];
+
+/** No role holds these, which leaves them to administrators. */
+type AdministratorPermission =
+  | `resourcemanager.projects.${'getIamPolicy' | 'setIamPolicy'}`
+  | `iam.serviceAccounts.${'create' | 'get' | 'list' | 'update' | 'delete'}`
+  | 'pombo.pushKeys.rotate';
+
+export type Permission = PubSubPermission | AdministratorPermission;
+
+export const POLICY_KINDS = Object.keys(VERBS) as PolicyKind[];
+
+const onEveryKind = (...verbs: string[]) =>
+  POLICY_KINDS.flatMap((kind) => verbs.map((verb) => `pubsub.${kind}.${verb}`));
+const EDITING = POLICY_KINDS.flatMap((kind) => VERBS[kind].map((verb) => `pubsub.${kind}.${verb}`));
+
+export const ROLES = new Map<string, readonly string[]>([
+  ['roles/pubsub.publisher', ['pubsub.topics.publish']],
+  [
+    'roles/pubsub.subscriber',
+    ['pubsub.subscriptions.consume', 'pubsub.topics.attachSubscription', 'pubsub.snapshots.seek'],
+  ],
+  ['roles/pubsub.viewer', [...onEveryKind('get', 'list'), 'pubsub.schemas.listRevisions', 'pubsub.schemas.validate']],
+  ['roles/pubsub.editor', [...EDITING, 'pubsub.schemas.getIamPolicy']],
+  ['roles/pubsub.admin', [...EDITING, ...onEveryKind('getIamPolicy', 'setIamPolicy')]],
+]);

@@ -1,0 +1,61 @@
+// Whether the caller may do something. A context without a caller belongs to an anonymous server or to a worker.
+import { PubSubError, quote } from '../model/errors.js';
+import { parseName, parseProject } from '../model/names.js';
+import { isVisible, type Owner, topicNameOf } from '../model/owner.js';
+import { permissionsIn } from '../model/policy.js';
+import type { Resource } from '../model/resource.js';
+import { type Permission, POLICY_KINDS, type PolicyKind } from '../model/roles.js';
+import type { ResourceStore } from '../store/resources.js';
+import type { Context } from './context.js';
+import { topicOf } from './lookups.js';
+
+export const kindOf = (name: string): PolicyKind | undefined =>
+  POLICY_KINDS.find((kind) => kind === name.split('/')[2]);
+
+/** Of a project's name or a resource's. */
+export function projectOf(name: string): string {
+  const kind = kindOf(name);
+  return kind ? parseName(name, kind).project : parseProject(name);
+}
+
+export const policyHolders = ({ store }: Context, kind: PolicyKind) =>
+  store[kind] as unknown as ResourceStore<Resource>;
+
+/** Nothing for a project, or for a resource that does not exist. */
+export async function readPolicyHolder(context: Context, name: string): Promise<Resource | undefined> {
+  const kind = kindOf(name);
+  const record = kind && (await policyHolders(context, kind).get(name));
+  return record && isVisible(record as Owner, context.clock.nowMs()) ? record : undefined;
+}
+
+// The same words whether or not the resource exists.
+const denied = (permission: string, name: string) =>
+  new PubSubError(
+    'PERMISSION_DENIED',
+    `User not authorized to perform this action. It needs ${permission}${name ? ` on ${quote(name)}, which may not exist` : ''}.`,
+    { info: { reason: 'IAM_PERMISSION_DENIED', metadata: { permission } } },
+  );
+
+/** Refuses unless the resource's policy, or its project's, gives the caller the permission. */
+export async function demand(context: Context, permission: Permission, name: string): Promise<void> {
+  const { caller, store } = context;
+  if (!caller || caller.isAdministrator) return;
+  if (!permission.startsWith('pubsub.')) throw denied(permission, '');
+  let project = projectOf(name);
+  let holder = await readPolicyHolder(context, name);
+  // The handler then acts on the very record that was checked, and saves the read.
+  if (holder) context.justRead?.set(name, holder);
+  if (holder && permission === 'pubsub.topics.detachSubscription' && kindOf(name) === 'subscriptions') {
+    project = projectOf(topicNameOf(holder as Owner));
+    holder = await topicOf(context, holder as Owner);
+  }
+  if (permissionsIn(holder?.policy, caller).includes(permission)) return;
+  if (!permissionsIn(await store.projectPolicies.get(project), caller).includes(permission))
+    throw denied(permission, name);
+}
+
+/** Whoever chooses where an account's push tokens go can pose as that account. */
+export function demandActAs({ caller }: Context, email: string): void {
+  if (caller && !caller.isAdministrator && caller.member !== `serviceAccount:${email}`)
+    throw denied('iam.serviceAccounts.actAs', email);
+}

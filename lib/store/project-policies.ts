@@ -1,0 +1,24 @@
+import type { StoredPolicy } from '../model/policy.js';
+import { expr, ITEM_IS_NEW } from './expression.js';
+import type { Key, Table } from './table.js';
+import { KEY_PREFIX } from './table-definition.js';
+
+const keyOf = (project: string): Key => ({ pk: `${KEY_PREFIX.projectPolicy}${project}`, sk: '-' });
+
+/** A resource's policy is part of its record. A project has no record but this. */
+export class ProjectPolicyStore {
+  readonly #table: Table;
+
+  constructor(table: Table) {
+    this.#table = table;
+  }
+
+  async get(project: string): Promise<StoredPolicy | undefined> {
+    return (await this.#table.get<{ policy: StoredPolicy }>(keyOf(project)))?.policy;
+  }
+
+  /** Says whether the policy was still the one that had been read. */
+  replace(project: string, before: StoredPolicy | undefined, policy: StoredPolicy): Promise<boolean> {
+    return this.#table.put({ ...keyOf(project), policy }, before ? expr`#policy.#etag = ${before.etag}` : ITEM_IS_NEW);
+  }
+}
