@@ -1,5 +1,5 @@
 // Avro's own JSON encoding, in which every field is written and a union's value names its branch.
-import { type AvroType, nameOf, unqualified } from './avro-types.js';
+import { type AvroType, nameOf } from './avro-types.js';
 import { expected, fitsBits, isRecord, member, numberText } from './json.js';
 import { deeper, fail, within } from './mismatch.js';
 
@@ -12,12 +12,10 @@ function checkInteger(kind: 'int' | 'long', value: unknown): void {
     fail(`expected a whole number of ${bits} bits (${kind})`);
 }
 
-function checkUnion(branches: AvroType[], value: unknown, depth: number): void {
-  if (value === null && branches.some(({ kind }) => kind === 'null')) return;
-  const wrapped = branches.filter(({ kind }) => kind !== 'null');
+function checkUnion({ branches, byName }: AvroType & { kind: 'union' }, value: unknown, depth: number): void {
+  if (value === null && byName.has('null')) return;
   const [entry, extra] = isRecord(value) ? Object.entries(value) : [];
-  const branch =
-    wrapped.find((one) => nameOf(one) === entry?.[0]) ?? wrapped.find((one) => unqualified(nameOf(one)) === entry?.[0]);
+  const branch = entry && entry[0] !== 'null' && byName.get(entry[0]);
   if (entry && !extra && branch) within(entry[0], () => checkAvroJson(branch, entry[1], depth));
   else expected(branches.map((one) => (one.kind === 'null' ? 'null' : `{"${nameOf(one)}": ...}`)).join(' or '), value);
 }
@@ -75,7 +73,7 @@ export function checkAvroJson(type: AvroType, value: unknown, depth = 0): void {
         within({ key }, () => checkAvroJson(type.inner, item, deeper(depth)));
       break;
     case 'union':
-      checkUnion(type.branches, value, depth);
+      checkUnion(type, value, depth);
       break;
     case 'record':
       checkRecord(type, value, deeper(depth));

@@ -1,6 +1,6 @@
 // Reads an Avro definition into plain data. avsc would compile the definition's names into JavaScript, and checks
 // defaults, which Google does not.
-import { expected, isRecord, type JsonRecord, member, parseJson } from './json.js';
+import { expected, isRecord, type JsonRecord, member, numberText, parseJson } from './json.js';
 import { deeper, fail, within } from './mismatch.js';
 
 const PRIMITIVES = ['null', 'boolean', 'int', 'long', 'float', 'double', 'bytes', 'string'] as const;
@@ -25,7 +25,7 @@ export type AvroType = { decimal?: string } & (
   | ({ kind: 'enum'; symbols: Set<string>; hasDefault: boolean } & Named)
   | ({ kind: 'fixed'; size: number } & Named)
   | { kind: 'array' | 'map'; inner: AvroType }
-  | { kind: 'union'; branches: AvroType[] }
+  | { kind: 'union'; branches: AvroType[]; byName: Map<string, AvroType> }
 );
 
 export const nameOf = (type: AvroType): string => ('name' in type ? type.name : type.kind);
@@ -51,7 +51,8 @@ function list(record: JsonRecord, key: string, fallback?: unknown[]): unknown[] 
   return Array.isArray(value) ? value : expected(`"${key}" to be an array`, value);
 }
 
-const aliasesOf = (json: JsonRecord) => list(json, 'aliases', []).map(String);
+const aliasesOf = (json: JsonRecord) =>
+  list(json, 'aliases', []).map((alias) => (typeof alias === 'string' ? alias : expected('an alias', alias)));
 
 function declare(json: JsonRecord, scope: Scope): Named {
   const [given, namespace] = [member(json, 'name'), member(json, 'namespace') ?? scope.namespace];
@@ -84,7 +85,8 @@ function readEnum(json: JsonRecord, scope: Scope): AvroType {
   const symbols = new Set(all);
   if (symbols.size < all.length) fail('a symbol is declared twice');
   const fallback = member(json, 'default');
-  if (fallback !== undefined && !symbols.has(String(fallback))) fail("the enum's default is not one of its symbols");
+  if (fallback !== undefined && !all.some((symbol) => symbol === fallback))
+    fail("the enum's default is not one of its symbols");
   return { kind: 'enum', ...declare(json, scope), symbols, hasDefault: fallback !== undefined };
 }
 
@@ -98,7 +100,9 @@ function readUnion(json: unknown[], scope: Scope): AvroType {
   const branches = json.map((branch) => readType(branch, scope));
   if (branches.some(({ kind }) => kind === 'union')) fail('a union cannot hold a union directly');
   if (new Set(branches.map(nameOf)).size < branches.length) fail('a union holds the same type twice');
-  return { kind: 'union', branches };
+  // Full names come last, and so win over short ones.
+  const names = [unqualified, String].flatMap((spell) => branches.map((one) => [spell(nameOf(one)), one] as const));
+  return { kind: 'union', branches, byName: new Map(names) };
 }
 
 function readReference(name: string, { named, namespace }: Scope): AvroType {
@@ -122,7 +126,7 @@ function readType(json: unknown, outer: Scope): AvroType {
     kind === 'enum' ? readEnum(json, scope) : kind === 'fixed' ? readFixed(json, scope) : readReference(kind, scope);
   if ('name' in type) scope.named.set(type.name, type);
   if (member(json, 'logicalType') === 'decimal' && (kind === 'bytes' || kind === 'fixed')) {
-    type.decimal = `decimal(${member(json, 'precision')}, ${member(json, 'scale') ?? 0})`;
+    type.decimal = `decimal(${numberText(member(json, 'precision'))}, ${numberText(member(json, 'scale')) ?? 0})`;
   }
   return type;
 }

@@ -29,7 +29,9 @@ export function parseJson(input: Uint8Array | string): unknown {
     return parse(text, null, (digits) => (/^-?\d{1,15}$/.test(digits) ? Number(digits) : new NumberText(digits)));
   } catch (error) {
     return fail(
-      error instanceof RangeError ? 'expected less deeply nested JSON' : `expected JSON: ${(error as Error).message}`,
+      error instanceof RangeError
+        ? 'expected less deeply nested JSON'
+        : `expected JSON in UTF-8, with no key twice${/ at position \d+$/.exec((error as Error).message)?.[0].replace(' at', ', but it breaks at') ?? ''}`,
     );
   }
 }

@@ -58,8 +58,7 @@ function readField(reader: ByteReader, field: ProtoField, wireType: number, seen
   } else if (type.kind === 'enum' && type.isClosed) {
     // An unknown value counts as an unknown field. A negative one is too large to read exactly, and is let pass.
     const { magnitude } = reader.varint(type.name);
-    if (field.label === 'required' && (magnitude >= 2 ** 63 || [...type.values.values()].includes(magnitude)))
-      seen.set(field, undefined);
+    if (field.label === 'required' && (magnitude >= 2 ** 63 || type.numbers.has(magnitude))) seen.set(field, undefined);
   } else {
     const bytes = readPlain(reader, wireType, type.name);
     if (bytes && type.kind === 'scalar' && type.mustBeUtf8) checkUtf8(bytes);

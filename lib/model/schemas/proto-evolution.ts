@@ -27,11 +27,14 @@ export function checkProtoEvolution(
       if (!after) return before.label === 'required' ? fail('a required field cannot be removed') : undefined;
       if (declaration(before) !== declaration(after))
         fail(`"${declaration(before)}" cannot become "${declaration(after)}"`);
+      if (before.jsonName !== after.jsonName) fail('its JSON name cannot change');
       const [was, is] = [before.type, after.type];
       if (was.kind === 'message' && is.kind === 'message') checkProtoEvolution(was, is, seen, deeper(depth));
       if (was.kind !== 'enum' || is.kind !== 'enum') return;
-      for (const [name, number] of was.values)
-        if ((is.values.get(name) ?? number) !== number) fail(`the value ${name} cannot be renumbered`);
+      for (const [name, number] of was.values) {
+        if (is.values.has(name) ? is.values.get(name) !== number : is.numbers.has(number))
+          fail(`the value ${name} cannot be renumbered or renamed`);
+      }
     });
   }
 }

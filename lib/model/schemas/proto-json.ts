@@ -4,7 +4,7 @@ import { deeper, fail, within } from './mismatch.js';
 import type { ProtoField, ProtoMessage, ProtoType } from './proto-types.js';
 
 const NUMBER = /^(-?)(0|[1-9]\d*)(?:\.(\d+))?(?:[eE]([+-]?\d+))?$/;
-const BASE64 = /^([A-Za-z0-9+/]*|[\w-]*)={0,2}$/;
+const BASE64 = /^(([A-Za-z0-9+/]+|[\w-]+)={0,2})?$/;
 
 /** Numbers may come quoted. */
 const textOf = (value: unknown) => (typeof value === 'string' ? value : numberText(value));
@@ -45,8 +45,7 @@ function checkValue(type: ProtoType, value: unknown, depth: number): void {
   else if (typeof value !== 'string' || !type.values.has(value)) {
     const number = toInteger(numberText(value) ?? '');
     const isKnown =
-      number !== undefined &&
-      (type.isClosed ? [...type.values.values()].includes(Number(number)) : fitsBits(number, 32, true));
+      number !== undefined && (type.isClosed ? type.numbers.has(Number(number)) : fitsBits(number, 32, true));
     if (!isKnown) expected(`one of ${[...type.values.keys()].join(', ')}`, value);
   }
 }

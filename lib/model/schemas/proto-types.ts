@@ -27,10 +27,18 @@ export type ProtoType =
   | ProtoMessage
   | { kind: 'scalar'; name: string; wireType: number; mustBeUtf8: boolean }
   /** A closed enum, as in proto2, has no values but its own. */
-  | { kind: 'enum'; name: string; wireType: number; values: Map<string, number>; isClosed: boolean };
+  | {
+      kind: 'enum';
+      name: string;
+      wireType: number;
+      values: Map<string, number>;
+      numbers: Set<number>;
+      isClosed: boolean;
+    };
 
 export interface ProtoField {
   name: string;
+  jsonName: string;
   number: number;
   label: 'optional' | 'required' | 'repeated';
   type: ProtoType;
@@ -50,14 +58,20 @@ interface Declaration {
   oneofs?: Record<string, { oneof: string[] }>;
   values?: Record<string, number>;
   reserved?: (string | [number, number])[];
+  extensions?: [number, number][];
   group?: boolean;
   methods?: unknown;
   extend?: unknown;
 }
 
 const MAX_FIELD_NUMBER = 2 ** 29 - 1;
+/** The parser's time grows with the square of a message's fields, and each name holds those around it. */
+const MAX_NUMBERED = 4000;
+const MAX_FULL_NAME = 1000;
 
 function parseDeclarations(definition: string): Declaration {
+  if ((definition.match(/=\s*\d/g)?.length ?? 0) > MAX_NUMBERED)
+    fail(`expected at most ${MAX_NUMBERED} fields and enum values`);
   try {
     const { root, imports = [], weakImports = [] } = protobuf.parse(definition, { keepCase: true });
     if (imports.length + weakImports.length > 0) fail('imports are not allowed');
@@ -69,6 +83,11 @@ function parseDeclarations(definition: string): Declaration {
 
 /** Every message and enum by its full name, parents first. */
 function* flatten(parent: Declaration, prefix: string): Generator<[string, Declaration]> {
+  if (prefix.length > MAX_FULL_NAME) fail(`expected full names of at most ${MAX_FULL_NAME} characters`);
+  // An enum's values belong to the scope around it.
+  const valueNames = Object.values(parent.nested ?? {}).flatMap(({ values = {} }) => Object.keys(values));
+  if (new Set(valueNames).size < valueNames.length)
+    fail(`two enums in ${prefix.slice(1)} have a value of the same name`);
   for (const [name, declaration] of Object.entries(parent.nested ?? {})) {
     if (declaration.methods || declaration.extend) fail('services and extensions are not allowed');
     if (declaration.fields || declaration.values) yield [`${prefix}.${name}`, declaration];
@@ -81,10 +100,19 @@ function declareType(name: string, { values, group }: Declaration, isProto3: boo
     const wireType = group ? WIRE.groupStart : WIRE.delimited;
     return { kind: 'message', name, wireType, fields: new Map(), fieldsByName: new Map(), required: [] };
   }
-  const [first] = Object.values(values);
+  const numbers = new Set(Object.values(values));
+  if ([...numbers].some((number) => number !== (number | 0))) fail(`the enum ${name} has a value of over 32 bits`);
+  const [first] = numbers;
   if (first === undefined || (isProto3 && first !== 0))
     fail(`the enum ${name} needs a first value${isProto3 ? ' of zero' : ''}`);
-  return { kind: 'enum', name, wireType: WIRE.varint, values: new Map(Object.entries(values)), isClosed: !isProto3 };
+  return {
+    kind: 'enum',
+    name,
+    wireType: WIRE.varint,
+    values: new Map(Object.entries(values)),
+    numbers,
+    isClosed: !isProto3,
+  };
 }
 
 /** As protoc does: the innermost scope that has the name wins. */
@@ -103,13 +131,14 @@ function addFields(
   find: (reference: string) => ProtoType,
   isProto3: boolean,
 ) {
-  const { fields = {}, oneofs = {}, reserved = [] } = declaration;
+  const { fields = {}, oneofs = {}, reserved = [], extensions = [] } = declaration;
+  if (Object.values(oneofs).some(({ oneof }) => oneof.length === 0)) fail('a oneof needs a field');
   const oneofOf = new Map(
     Object.entries(oneofs).flatMap(([oneof, members]) => members.oneof.map((name) => [name, oneof])),
   );
   for (const [name, { id: number, type, rule, keyType, options = {} }] of Object.entries(fields)) {
     within(name, () => {
-      const isReserved = reserved.some((one) =>
+      const isReserved = [...reserved, ...extensions].some((one) =>
         typeof one === 'string' ? one === name : number >= one[0] && number <= one[1],
       );
       if (number < 1 || number > MAX_FIELD_NUMBER || (number >= 19_000 && number < 20_000) || isReserved) {
@@ -118,20 +147,22 @@ function addFields(
       if (isProto3 && 'default' in options) fail('proto3 has no explicit defaults');
       const label = rule === 'required' || rule === 'repeated' ? rule : 'optional';
       const oneof = options.proto3_optional ? undefined : oneofOf.get(name);
+      const fieldType = find(type);
+      const ownName = fieldType.wireType === WIRE.groupStart ? name.toLowerCase() : name;
+      const jsonName = options.json_name ?? ownName.replace(/_+(.?)/g, (_, letter: string) => letter.toUpperCase());
+      if (typeof jsonName !== 'string') fail('json_name must be a string');
       const field: ProtoField = {
-        name,
+        name: ownName,
+        jsonName,
         number,
         label,
         oneof,
-        type: find(type),
+        type: fieldType,
         keyType: keyType ? find(keyType) : undefined,
       };
-      const jsonName = String(
-        options.json_name ?? name.replace(/_+(.?)/g, (_, letter: string) => letter.toUpperCase()),
-      );
       if (isProto3 && message.fieldsByName.has(jsonName)) fail(`another field also has the JSON name ${jsonName}`);
       message.fields.set(number, field);
-      message.fieldsByName.set(name, field).set(jsonName, field);
+      message.fieldsByName.set(ownName, field).set(jsonName, field);
       if (label === 'required') message.required.push(field);
     });
   }
