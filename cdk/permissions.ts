@@ -54,7 +54,7 @@ export const TABLE_ACCESS = {
   publisher: combine(GUARDING, PUBLISHING),
   subscriber: combine(GUARDING, CONSUMING, CHANGING_SUBSCRIPTIONS),
   admin: combine(GUARDING, CHANGING_SUBSCRIPTIONS, MAKING_KEYS, {
-    read: ['definition'],
+    read: ['definition', 'push', 'body'],
     write: {
       PutItem: ['definition', 'account', 'projectPolicy'],
       DeleteItem: ['resource', 'definition', 'account'],

@@ -11,10 +11,12 @@ import { kindOf } from '../service/access.js';
 import * as accounts from '../service/accounts.js';
 import { acknowledge, modifyAckDeadline } from '../service/acks.js';
 import type { Call, Context } from '../service/context.js';
+import { getStats, peek } from '../service/inspection.js';
 import * as policies from '../service/policies.js';
 import { publish } from '../service/publish.js';
 import { pull } from '../service/pull.js';
 import { rotatePushKey } from '../service/push-keys.js';
+import { redrive } from '../service/redrive.js';
 import * as schemas from '../service/schemas.js';
 import { seek } from '../service/seek.js';
 import * as snapshots from '../service/snapshots.js';
@@ -149,5 +151,8 @@ export const METHODS: readonly Method[] = [
   unary(A.listAccounts, accounts.listAccounts, (r) => ['iam.serviceAccounts.list', r.parent]),
   unary(A.deleteAccount, accounts.deleteAccount, (r) => ['iam.serviceAccounts.delete', r.name]),
   unary(A.modifyKeys, accounts.modifyKeys, (r) => ['iam.serviceAccounts.update', r.name]),
+  unary(O.getStats, getStats, (r) => ['pubsub.subscriptions.get', r.subscription]),
+  unary(O.peek, peek, consuming),
+  unary(O.redrive, redrive, consuming),
   unary(O.rotatePushKey, rotatePushKey, () => ['pombo.pushKeys.rotate', '']),
 ];

@@ -11,17 +11,18 @@ export interface Delivery extends MessageRef {
   content: MessageContent;
 }
 
+export const messageOf = ({ batch, index, content }: Pick<Delivery, 'batch' | 'index' | 'content'>) => ({
+  data: content.data,
+  attributes: content.attributes,
+  orderingKey: content.orderingKey,
+  messageId: String(batch.firstMessageId + index),
+  publishTime: timestampFromMs(batch.publishTimeMs),
+});
+
 export function toReceivedMessage({ settings }: SubscriptionRecord, delivery: Delivery): ReceivedMessage {
-  const { batch, index, content } = delivery;
   return create(ReceivedMessageSchema, {
     ackId: formatAckId(settings.name, delivery),
     deliveryAttempt: settings.deadLetterPolicy ? delivery.attempt : 0,
-    message: {
-      data: content.data,
-      attributes: content.attributes,
-      orderingKey: content.orderingKey,
-      messageId: String(batch.firstMessageId + index),
-      publishTime: timestampFromMs(batch.publishTimeMs),
-    },
+    message: messageOf(delivery),
   });
 }

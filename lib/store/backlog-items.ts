@@ -148,6 +148,23 @@ export class BacklogItems {
     );
   }
 
+  /** The next items from a sort key on, in its order across all partitions, and the key that they are complete up to. */
+  async readInOrder(
+    backlogId: string,
+    fromSk: string,
+    pageSize: number,
+  ): Promise<{ items: EntryItem[]; lastSk: string | undefined }> {
+    const pages = await mapConcurrently(range(PARTITIONS), (partition) =>
+      this.#table.queryPage<EntryItem>({
+        where: expr`#pk = ${partitionKey(backlogId, partition)} AND #sk >= ${fromSk}`,
+        pageSize,
+      }),
+    );
+    const [lastSk] = pages.flatMap(({ lastKey }) => lastKey?.sk ?? []).sort();
+    const items = pages.flatMap((page) => page.items).filter(({ sk }) => lastSk === undefined || sk <= lastSk);
+    return { items: items.sort((a, b) => (a.sk < b.sk ? -1 : 1)), lastSk };
+  }
+
   /** Hands the next page of each unfinished partition to `use`, which returns the sort key to go on after. */
   async #step<Item extends Key>(
     backlogId: string,

@@ -9,7 +9,7 @@ const EDITORS = ['editor', 'admin'];
 /** Who may call what, written out from Google's documentation and not from the product's tables. */
 const ALLOWED = [
   [/^Publish$/, ['publisher', ...EDITORS]],
-  [/^(Pull|StreamingPull|Acknowledge|ModifyAckDeadline|Seek)$/, ['subscriber', ...EDITORS]],
+  [/^(Pull|StreamingPull|Acknowledge|ModifyAckDeadline|Seek|Peek|Redrive)$/, ['subscriber', ...EDITORS]],
   [/^(Get|Set)IamPolicy$/, ['admin']],
   [/^TestIamPermissions$/, [...ROLES, 'roleless']],
   [/Accounts?$|^ModifyKeys$|^RotatePushKey$/, []],

@@ -1,0 +1,182 @@
+// What is in a subscription right now, read from the table without changing anything.
+import { durationFromMs, timestampFromMs } from '@bufbuild/protobuf/wkt';
+import { type Batch, batchKeyFloor } from '../model/batch.js';
+import { range } from '../model/collections.js';
+import { mapConcurrently } from '../model/concurrency.js';
+import { messageOf } from '../model/delivery.js';
+import { deliveryRules } from '../model/delivery-rules.js';
+import { hasStatus } from '../model/errors.js';
+import {
+  type GetStatsRequest,
+  type PeekRequest,
+  PeekedMessage_State as State,
+} from '../model/gen/pombo/v1/pombo_pb.js';
+import { findOpen, laneReadyAtMs } from '../model/lanes.js';
+import { isRunning, type Lease, type Moment, readyAtMs, unackedMembers } from '../model/leases.js';
+import { type MessageContent, replyBytes } from '../model/messages.js';
+import { takePage } from '../model/paging.js';
+import { isPush } from '../model/push-config.js';
+import { subscriptionCutoffMs } from '../model/retention.js';
+import type { SubscriptionRecord } from '../model/subscription.js';
+import { parseEntryKey } from '../store/backlog-items.js';
+import type { BodyRef } from '../store/bodies.js';
+import { decodeEntry, type EntryItem } from '../store/entries.js';
+import type { Base } from './context.js';
+import { checkAttached, requireSubscription, topicOf } from './lookups.js';
+import { pushAddressOf } from './push-wake-ups.js';
+
+interface Unacked {
+  sk: string;
+  batch: Batch;
+  body: BodyRef;
+  index: number;
+  state: State;
+  stateEndMs?: number;
+  attempts: number;
+}
+
+/** Stats stop after about this many batches, which cost some 150 read units. */
+const MOST_BATCHES_COUNTED = 1500;
+const PEEKED_DATA_BYTES = 64 * 1024;
+
+function stateOf(lease: Lease | undefined, { rules, nowMs }: Moment, isKeyBusy: boolean) {
+  const attempts = lease?.attempt ?? 0;
+  if (lease && isRunning(lease, nowMs)) return { attempts, state: State.LEASED, stateEndMs: lease.endsAtMs };
+  const readyMs = lease && lease.state !== 'early' ? readyAtMs(lease, rules) : 0;
+  if (readyMs > nowMs) return { attempts, state: State.BACKING_OFF, stateEndMs: readyMs };
+  return { attempts, state: isKeyBusy ? State.BEHIND_KEY : State.WAITING };
+}
+
+async function unackedAmong(
+  base: Base,
+  subscription: SubscriptionRecord,
+  items: EntryItem[],
+  cutoffMs: number,
+): Promise<Unacked[]> {
+  const { backlogId } = subscription;
+  const moment = { rules: deliveryRules(subscription.settings), nowMs: base.clock.nowMs() };
+  const laneNames = new Set(items.flatMap(({ sk }) => parseEntryKey(sk)?.place?.lane ?? []));
+  const lanes = new Map(
+    await mapConcurrently(
+      laneNames,
+      async (lane) => [lane, (await base.store.lanes.get({ backlogId, lane }))?.open] as const,
+    ),
+  );
+  return items.flatMap((item) => {
+    const { sk, body } = item;
+    const address = parseEntryKey(sk);
+    if (!address || !body || address.batch.publishTimeMs <= cutoffMs) return [];
+    const { batch, place } = address;
+    const open = (place && lanes.get(place.lane)) || [];
+    const isKeyBusy = laneReadyAtMs(open, moment.rules) > moment.nowMs;
+    let progress: Parameters<typeof unackedMembers>[0] = {
+      members: range(batch.messageCount),
+      cursor: 0,
+      leases: new Map(),
+    };
+    try {
+      progress = decodeEntry({ backlogId, ...address }, item);
+    } catch {
+      // A damaged entry still counts, as waiting.
+    }
+    const leases = (place && findOpen(open, place)?.leases) || progress.leases;
+    return unackedMembers(progress)
+      .filter((index) => leases.get(index)?.state !== 'acked')
+      .map((index) => ({ sk, batch, body, index, ...stateOf(leases.get(index), moment, isKeyBusy) }));
+  });
+}
+
+const cutoffOf = async (base: Base, subscription: SubscriptionRecord) =>
+  subscriptionCutoffMs(subscription, await topicOf(base, subscription), base.clock.nowMs());
+
+export async function countUnacked(base: Base, subscription: SubscriptionRecord) {
+  const cutoffMs = await cutoffOf(base, subscription);
+  const counts = new Map<State, number>();
+  let [oldestMs, itemsRead] = [Number.POSITIVE_INFINITY, 0];
+  let cursor: Awaited<ReturnType<typeof base.store.backlogItems.readSome>>;
+  do {
+    cursor = await base.store.backlogItems.readSome(subscription.backlogId, cutoffMs + 1, cursor, async (items) => {
+      // A page that held only expired entries was read all the same.
+      itemsRead += Math.max(items.length, 10);
+      for (const { state, batch } of await unackedAmong(base, subscription, items, cutoffMs)) {
+        counts.set(state, (counts.get(state) ?? 0) + 1);
+        oldestMs = Math.min(oldestMs, batch.publishTimeMs);
+      }
+    });
+  } while (cursor && itemsRead < MOST_BATCHES_COUNTED);
+  const [waiting = 0, leased = 0, backingOff = 0, behindKey = 0] = [
+    State.WAITING,
+    State.LEASED,
+    State.BACKING_OFF,
+    State.BEHIND_KEY,
+  ].map((state) => counts.get(state));
+  const oldestAgeMs = Number.isFinite(oldestMs) ? Math.max(0, base.clock.nowMs() - oldestMs) : undefined;
+  return {
+    waiting: waiting + behindKey,
+    leased,
+    backingOff,
+    behindKey,
+    oldestAgeMs,
+    atLeast: cursor !== undefined || subscription.isFilling,
+  };
+}
+
+export async function getStats(base: Base, request: GetStatsRequest) {
+  const subscription = await requireSubscription(base, request.subscription);
+  checkAttached(subscription);
+  const { oldestAgeMs, ...counts } = await countUnacked(base, subscription);
+  const { lastFailure, pace } =
+    (isPush(subscription.settings) && (await base.store.pushStates.get(pushAddressOf(subscription)))) || {};
+  return {
+    ...counts,
+    oldestUnackedAge: oldestAgeMs === undefined ? undefined : durationFromMs(oldestAgeMs),
+    seeking: subscription.isFilling,
+    lastPushFailure: lastFailure && {
+      time: timestampFromMs(lastFailure.atMs),
+      status: lastFailure.status,
+      error: lastFailure.error,
+    },
+    pushResumeTime: pace && pace.pausedUntilMs > base.clock.nowMs() ? timestampFromMs(pace.pausedUntilMs) : undefined,
+  };
+}
+
+function toPeeked({ batch, index, state, stateEndMs, attempts }: Unacked, found: MessageContent | undefined) {
+  const content = found ?? { data: new Uint8Array(), attributes: {}, orderingKey: '' };
+  return {
+    message: messageOf({ batch, index, content: { ...content, data: content.data.subarray(0, PEEKED_DATA_BYTES) } }),
+    dataBytes: content.data.length,
+    state,
+    stateEndTime: stateEndMs === undefined ? undefined : timestampFromMs(stateEndMs),
+    attempts,
+    damaged: !found,
+  };
+}
+
+/** Oldest first, and then key by key for the messages that wait in lanes. */
+export async function peek(base: Base, request: PeekRequest) {
+  const { backlogItems, bodies } = base.store;
+  const subscription = await requireSubscription(base, request.subscription);
+  checkAttached(subscription);
+  const cutoffMs = await cutoffOf(base, subscription);
+  const page = await takePage<ReturnType<typeof toPeeked>>(
+    request.subscription,
+    request,
+    async function* (after = '', count) {
+      // A space sorts before every character of a key, so a position sorts between its entry and the next.
+      for (let fromSk: string | undefined = after.split(' ')[0] || batchKeyFloor(cutoffMs + 1); fromSk; ) {
+        const { items, lastSk } = await backlogItems.readInOrder(subscription.backlogId, fromSk, Math.max(count, 50));
+        for (const one of await unackedAmong(base, subscription, items, cutoffMs)) {
+          const position = `${one.sk} ${String(one.index).padStart(2, '0')}`;
+          if (position <= after) continue;
+          const contents = await bodies
+            .read(one.batch, one.body)
+            .catch((error) => (hasStatus(error, 'DATA_LOSS') ? [] : Promise.reject(error)));
+          yield [position, toPeeked(one, contents[one.index])];
+        }
+        fromSk = lastSk && `${lastSk} `;
+      }
+    },
+    ({ message }) => replyBytes(message) / 2,
+  );
+  return { messages: page.items, nextPageToken: page.nextPageToken };
+}

@@ -1,0 +1,63 @@
+import { timestampFromMs, timestampMs } from '@bufbuild/protobuf/wkt';
+import { Budget } from '../model/budget.js';
+import { MINUTE_MS } from '../model/clock.js';
+import { groupBy } from '../model/collections.js';
+import { mapConcurrently } from '../model/concurrency.js';
+import { originalOf } from '../model/dead-letter.js';
+import type { Delivery } from '../model/delivery.js';
+import { hasStatus } from '../model/errors.js';
+import type { RedriveRequest } from '../model/gen/pombo/v1/pombo_pb.js';
+import type { MessageContent } from '../model/messages.js';
+import { demand } from './access.js';
+import { ack, giveBack } from './acks.js';
+import type { Context } from './context.js';
+import { stillFilling } from './fills.js';
+import { openSubscription, requireTopic } from './lookups.js';
+import { admit, storeMessages } from './publish.js';
+
+/** One call's share, which keeps it far from API Gateway's timeout. The caller repeats it until nothing moves. */
+const SHARE = { messages: 500, bytes: 8_000_000, largestMessageBytes: Number.POSITIVE_INFINITY };
+
+export async function redrive(context: Context, request: RedriveRequest) {
+  await demand(context, 'pubsub.topics.publish', request.topic);
+  const subscription = await openSubscription(context, request.subscription);
+  if (subscription.isFilling) throw stillFilling(request.subscription);
+  const topic = await requireTopic(context, request.topic);
+  const untilMs = request.publishedUntil ? timestampMs(request.publishedUntil) : context.clock.nowMs();
+  const leased = await context.leasing.lease(context, {
+    subscription,
+    budget: new Budget(SHARE),
+    ackDeadlineMs: MINUTE_MS,
+  });
+
+  const refusals: string[] = [];
+  const moved = await mapConcurrently(groupBy(leased, ({ content }) => content.orderingKey).values(), async (group) => {
+    const copies = new Map<Delivery, MessageContent>();
+    const left: Delivery[] = [];
+    const stoppedLanes = new Set<string | undefined>();
+    for (const delivery of group) {
+      if (delivery.place && stoppedLanes.has(delivery.place.lane)) continue;
+      try {
+        if (delivery.batch.publishTimeMs > untilMs) left.push(delivery);
+        else for (const copy of await admit(context, topic, [originalOf(delivery.content)])) copies.set(delivery, copy);
+      } catch (error) {
+        if (!hasStatus(error, 'INVALID_ARGUMENT')) throw error;
+        refusals.push(error.message);
+      }
+      // In a lane, no later ack could count.
+      if (!copies.has(delivery)) stoppedLanes.add(delivery.place?.lane);
+    }
+    if (copies.size > 0) {
+      await storeMessages(context, topic, [...copies.values()]);
+      await ack(context, subscription, [...copies.keys()]);
+    }
+    await giveBack(context, subscription, left);
+    return copies.size;
+  });
+  return {
+    redriven: moved.reduce((total, count) => total + count, 0),
+    refused: refusals.length,
+    refusal: refusals[0],
+    publishedUntil: timestampFromMs(untilMs),
+  };
+}
