@@ -1,1 +1,3 @@
+export type { PomboConfig } from '../lib/config/config.js';
+export type { MonitoringProps } from './monitoring.js';
 export { Pombo, type PomboProps } from './pombo.js';

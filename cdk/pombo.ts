@@ -1,6 +1,7 @@
 import { isIP } from 'node:net';
-import { Duration, RemovalPolicy, Stack, Token } from 'aws-cdk-lib';
+import { Duration, Names, RemovalPolicy, Stack, Token } from 'aws-cdk-lib';
 import type { HttpApi, ThrottleSettings } from 'aws-cdk-lib/aws-apigatewayv2';
+import type { Alarm } from 'aws-cdk-lib/aws-cloudwatch';
 import type { Table } from 'aws-cdk-lib/aws-dynamodb';
 import type { IVpc } from 'aws-cdk-lib/aws-ec2';
 import { Rule, Schedule } from 'aws-cdk-lib/aws-events';
@@ -13,9 +14,12 @@ import type { Queue } from 'aws-cdk-lib/aws-sqs';
 import { Construct } from 'constructs';
 import ipaddr from 'ipaddr.js';
 import { PREFIXES } from '../lib/api/gateway-routes.js';
-import { PUSH_VARIABLES, STORAGE_VARIABLES } from '../lib/store/deployment-names.js';
+import type { PomboConfig } from '../lib/config/config.js';
+import { DEPLOYMENT_VARIABLE, PUSH_VARIABLES, STORAGE_VARIABLES } from '../lib/store/deployment-names.js';
 import { addRoutes, createApi, grantPrefix } from './api.js';
+import { applyAtDeployment } from './config.js';
 import { createFunction } from './functions.js';
+import { Monitoring, type MonitoringProps } from './monitoring.js';
 import { createOutputs } from './outputs.js';
 import { grantTable, grantWakeUps, SERVE_ACCESS, TABLE_ACCESS } from './permissions.js';
 import { createTable, createWakeUpQueue } from './storage.js';
@@ -37,6 +41,10 @@ export interface PomboProps {
   readonly pushAllowList?: readonly string[];
   /** Runs the push function in this VPC, whose private subnets must reach DynamoDB and SQS. @default none */
   readonly pushVpc?: IVpc;
+  /** Topics, subscriptions, schemas and bindings to create or update at each deployment. Nothing is ever deleted. */
+  readonly config?: PomboConfig;
+  /** Backlog metrics, alarms and a dashboard. `false` leaves them out, with their cost. @default on */
+  readonly monitoring?: MonitoringProps | false;
   /** The outputs have fixed names, so only one Pombo in a stack can have them. @default true */
   readonly outputs?: boolean;
 }
@@ -61,6 +69,7 @@ export class Pombo extends Construct {
   readonly table: Table;
   readonly maintenanceQueue: Queue;
   readonly pushQueue: Queue;
+  readonly alarms: Alarm[] = [];
   readonly functions: Record<FunctionName, LambdaFunction>;
 
   constructor(scope: Construct, id: string, props: PomboProps = {}) {
@@ -75,9 +84,11 @@ export class Pombo extends Construct {
       maintenanceQueueUrl: this.maintenanceQueue.queueUrl,
       pushQueueUrl: this.pushQueue.queueUrl,
     };
-    const environment = Object.fromEntries(
+    const deployment = Names.uniqueResourceName(this, { maxLength: 64 });
+    const storageEnvironment = Object.fromEntries(
       Object.entries(storage).map(([key, value]) => [STORAGE_VARIABLES[key as keyof typeof storage], value]),
     );
+    const environment = { ...storageEnvironment, [DEPLOYMENT_VARIABLE]: deployment };
     const pushEnvironment = {
       ...environment,
       [PUSH_VARIABLES.issuer]: this.api.apiEndpoint,
@@ -119,6 +130,26 @@ export class Pombo extends Construct {
     push.addEventSource(new SqsEventSource(this.pushQueue, { reportBatchItemFailures: true, batchSize: 1 }));
     new Rule(this, 'Sweep', { schedule: Schedule.rate(Duration.minutes(1)), targets: [new LambdaTarget(maintenance)] });
     addRoutes(this.api, this.functions);
+    if (props.monitoring !== false) {
+      const watched = {
+        deployment,
+        api: this.api,
+        table: this.table,
+        queues: [this.maintenanceQueue, this.pushQueue],
+        functions: this.functions,
+      };
+      this.alarms = new Monitoring(this, 'Monitoring', watched, props.monitoring ?? {}).alarms;
+    }
+    if (props.config) {
+      const apply = createFunction(this, 'apply', logRetention, {
+        memorySize: 512,
+        timeout: Duration.minutes(5),
+        environment,
+      });
+      grantTable(apply, this.table, TABLE_ACCESS.admin);
+      for (const queue of [this.maintenanceQueue, this.pushQueue]) grantWakeUps(apply, queue);
+      applyAtDeployment(this, apply, props.config);
+    }
     if (props.outputs ?? true) createOutputs(this, { apiUrl: this.api.apiEndpoint, ...storage });
   }
 

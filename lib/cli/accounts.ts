@@ -1,10 +1,11 @@
 import { rmSync, writeFileSync } from 'node:fs';
-import { timestampDate } from '@bufbuild/protobuf/wkt';
 import type { Command } from 'commander';
+import { isStatus } from '../model/api-client.js';
 import { type Account, AccountKeySchema, AccountSchema, Accounts } from '../model/gen/pombo/v1/accounts_pb.js';
 import { newAccountKey } from '../model/key-file.js';
 import { listAll } from './api.js';
-import { CommandError, isStatus } from './errors.js';
+import { CommandError } from './errors.js';
+import { formatTime } from './output.js';
 import { type Session, withSession } from './session.js';
 
 const { createAccount, getAccount, listAccounts, deleteAccount, modifyKeys } = Accounts.method;
@@ -36,7 +37,7 @@ async function withNewKey(
   }
   return register(key).catch((error) => {
     // Without a refusal, the server may have taken the key.
-    if (!['UNREACHABLE', 'UNAVAILABLE', 'INTERNAL'].some((status) => isStatus(error, status))) rmSync(keyFile);
+    if (!isStatus(error, 'UNREACHABLE', 'UNAVAILABLE', 'INTERNAL')) rmSync(keyFile);
     throw error;
   });
 }
@@ -68,7 +69,7 @@ function addKeyCommands(keys: Command): void {
         session.output.list(
           AccountKeySchema,
           found.keys,
-          { KEY_ID: (k) => k.keyId, CREATED: (k) => k.createTime && timestampDate(k.createTime).toISOString() },
+          { KEY_ID: (k) => k.keyId, CREATED: (k) => formatTime(k.createTime) },
           'It has no keys.',
         );
       }),

@@ -1,4 +1,5 @@
 // Calls any method of the API over REST, by the routes in its proto.
+
 import {
   create,
   type DescMessage,
@@ -7,22 +8,12 @@ import {
   getOption,
   type JsonObject,
   type JsonValue,
-  type MessageInitShape,
-  type MessageShape,
   toJson,
 } from '@bufbuild/protobuf';
+import type { Api } from '../model/api-client.js';
 import { http } from '../model/gen/google/api/annotations_pb.js';
 import type { Connection } from './connection.js';
 import { CommandError } from './errors.js';
-
-export type Rpc<Input extends DescMessage, Output extends DescMessage> = DescMethod & { input: Input; output: Output };
-
-/** What the commands, and `apply` wherever it runs, need of a server. */
-export type Api = <Input extends DescMessage, Output extends DescMessage>(
-  rpc: Rpc<Input, Output>,
-  request: MessageInitShape<Input>,
-  signal?: AbortSignal,
-) => Promise<MessageShape<Output>>;
 
 function toRestRequest(rpc: DescMethod, json: JsonObject) {
   const { pattern, body: bodyField } = getOption(rpc, http);

@@ -8,6 +8,3 @@ export class CommandError extends Error {
     this.status = status;
   }
 }
-
-export const isStatus = (error: unknown, status: string): boolean =>
-  error instanceof CommandError && error.status === status;

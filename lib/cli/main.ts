@@ -1,15 +1,24 @@
 #!/usr/bin/env node
 import { Command } from 'commander';
 import { PubSubError } from '../model/errors.js';
+import { Operations, PushKeySchema } from '../model/gen/pombo/v1/pombo_pb.js';
 import { StartupError } from '../server/startup-error.js';
 import { addAccountCommands } from './accounts.js';
+import { addApplyCommand } from './apply.js';
 import { CommandError } from './errors.js';
+import { addIamCommands } from './iam.js';
 import { printable } from './output.js';
+import { addSchemaCommands } from './schemas.js';
 import { addServeCommand } from './serve.js';
-import { addCommonOptions } from './session.js';
+import { addCommonOptions, withSession } from './session.js';
+import { addSnapshotCommands } from './snapshots.js';
+import { addSubscriptionCommands } from './subscriptions.js';
+import { addTopicCommands } from './topics.js';
 
 // The SDK's version is pinned, so its notice about later releases needing a newer Node does not apply.
 process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+
+const EXIT_CODES = { failure: 1, usage: 2, timedOut: 3 };
 
 const NEXT_STEPS: Record<string, string> = {
   UNREACHABLE: 'Start a server with `pombo serve`, or name one with --endpoint or --stack.',
@@ -20,15 +29,37 @@ const NEXT_STEPS: Record<string, string> = {
 
 const program = new Command('pombo')
   .description("Google Cloud Pub/Sub's v1 API, on AWS or on this machine.")
-  .configureHelp({ showGlobalOptions: true });
+  .configureHelp({ showGlobalOptions: true })
+  .exitOverride(({ exitCode }) => process.exit(exitCode === 0 ? 0 : EXIT_CODES.usage));
 addCommonOptions(program);
 addServeCommand(program);
+addTopicCommands(program);
+addSubscriptionCommands(program);
+addSnapshotCommands(program);
+addSchemaCommands(program);
+addApplyCommand(program);
 addAccountCommands(program);
+addIamCommands(
+  program.command('projects').description("manage a project's policy"),
+  'project',
+  (_, id) => `projects/${id}`,
+);
+program
+  .command('push-keys')
+  .description('manage the key that signs push tokens')
+  .command('rotate')
+  .description('publish a new key, which signs ten minutes later')
+  .action(
+    withSession(async ({ api, output }) =>
+      output.resource(PushKeySchema, await api(Operations.method.rotatePushKey, {})),
+    ),
+  );
 
 try {
   await program.parseAsync();
 } catch (error) {
   if (!(error instanceof StartupError || error instanceof CommandError || error instanceof PubSubError)) throw error;
-  const nextStep = 'status' in error && NEXT_STEPS[error.status ?? ''];
-  program.error(printable(`error: ${error.message}${nextStep ? `\n${nextStep}` : ''}`));
+  const status = ('status' in error && error.status) || '';
+  console.error(printable([`error: ${error.message}`, NEXT_STEPS[status]].filter(Boolean).join('\n')));
+  process.exitCode = status === 'TIMED_OUT' ? EXIT_CODES.timedOut : EXIT_CODES.failure;
 }

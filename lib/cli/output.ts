@@ -1,6 +1,9 @@
+import { isUtf8 } from 'node:buffer';
 import { type DescMessage, type JsonValue, type MessageShape, toJson } from '@bufbuild/protobuf';
+import { type Duration, type Timestamp, timestampDate } from '@bufbuild/protobuf/wkt';
 import Table from 'cli-table3';
 import { stringify } from 'yaml';
+import { CommandError } from './errors.js';
 
 const escaped = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
 
@@ -10,6 +13,33 @@ export const printable = (text: string): string =>
 
 export const oneLine = (text: string): string =>
   printable(text).replace(/[\n\t]/g, (one) => (one === '\n' ? '\\n' : '\\t'));
+
+export const formatTime = (time: Timestamp | undefined): string =>
+  time ? timestampDate(time).toISOString().replace(/\.\d+/, '') : '';
+
+export const formatPairs = (pairs: Record<string, string> = {}): string =>
+  Object.entries(pairs)
+    .map((pair) => pair.join('='))
+    .join(' ');
+
+/** In its two largest units. */
+export function formatDuration(duration: Duration | undefined): string {
+  if (!duration) return '';
+  const seconds = Number(duration.seconds);
+  const parts = { d: seconds / 86_400, h: (seconds / 3600) % 24, m: (seconds / 60) % 60, s: seconds % 60 };
+  return (
+    Object.entries(parts)
+      .flatMap(([unit, count]) => (count >= 1 ? [`${Math.floor(count)}${unit}`] : []))
+      .slice(0, 2)
+      .join('') || '0s'
+  );
+}
+
+/** Whole, unless given a limit: a message that is acked as it is printed must not lose anything. */
+export function formatData(data: Uint8Array = new Uint8Array(), mostCharacters = Number.POSITIVE_INFINITY): string {
+  const text = isUtf8(data) ? Buffer.from(data).toString() : `base64:${Buffer.from(data).toString('base64')}`;
+  return text.length > mostCharacters ? `${text.slice(0, mostCharacters)}...` : text;
+}
 
 export type Columns<Item> = Record<string, (item: Item) => unknown>;
 
@@ -26,6 +56,11 @@ export function formatTable<Item>(items: readonly Item[], columns: Columns<Item>
   return table.toString().replace(/ +$/gm, '');
 }
 
+let hasLostReader = false;
+process.stdout.on('error', () => {
+  hasLostReader = true;
+});
+
 /** Results go to standard output, for people or as JSON. Everything else goes to standard error. */
 export class Output {
   readonly isJson: boolean;
@@ -35,12 +70,30 @@ export class Output {
   }
 
   note(text: string): void {
+    this.progress('');
     console.error(printable(text));
   }
 
   /** Rewrites one line of a terminal, and is silent elsewhere. */
   progress(text: string): void {
     if (process.stderr.isTTY) process.stderr.write(`\r\x1b[K${oneLine(text)}`);
+  }
+
+  /** Resolves once standard output has taken all that was printed, and fails if its reader has gone. */
+  flushed(): Promise<void> {
+    return new Promise((resolve, reject) => {
+      process.stdout.write('', (error) =>
+        error || hasLostReader
+          ? reject(new CommandError('Standard output is closed, so nothing more is acked.'))
+          : resolve(),
+      );
+    });
+  }
+
+  names(names: string[], whenEmpty: string): void {
+    if (this.isJson) this.value(names);
+    else if (names.length > 0) console.log(names.map(oneLine).join('\n'));
+    else this.note(whenEmpty);
   }
 
   value(json: JsonValue): void {

@@ -2,6 +2,8 @@ import { readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { StartupError } from '../server/startup-error.js';
+import { readConfigFile } from './apply.js';
+import { projectOf } from './session.js';
 
 interface ServeFlags {
   host: string;
@@ -10,6 +12,8 @@ interface ServeFlags {
   inMemory?: boolean;
   allowAnonymous?: boolean;
   stack?: string;
+  project?: string;
+  config?: string;
   issuer?: string;
   tlsCert?: string;
   tlsKey?: string;
@@ -49,7 +53,12 @@ async function runServe(this: Command): Promise<void> {
   });
   const { serve } = await import('../server/serve.js');
   const dataDir = flags.inMemory ? undefined : resolve(flags.dataDir);
-  const server = await serve({ ...flags, dataDir, tls: readTls(flags) });
+  const server = await serve({
+    ...flags,
+    dataDir,
+    config: flags.config === undefined ? undefined : readConfigFile(flags.config, projectOf(flags)),
+    tls: readTls(flags),
+  });
   const place = flags.stack === undefined ? (dataDir ?? 'memory') : `the stack ${flags.stack}`;
   console.log(`Pombo is listening on ${server.url}, with its data in ${place}.`);
   if (server.requiresAuth)
@@ -71,6 +80,7 @@ export function addServeCommand(program: Command): void {
     .addOption(
       new Option('--issuer <url>', "the issuer of push tokens (default: this server's address)").argParser(parseIssuer),
     )
+    .option('--config <file>', 'apply this file, as `pombo apply` would, before the port opens')
     .option('--tls-cert <file>', 'a certificate chain in PEM form, which turns on TLS')
     .option('--tls-key <file>', 'its private key')
     .option('--allow-anonymous', 'serve callers without credentials, with --stack or off loopback')

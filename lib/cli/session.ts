@@ -1,5 +1,6 @@
 import { type Command, Option, type OptionValues } from 'commander';
-import { type Api, apiOn } from './api.js';
+import type { Api } from '../model/api-client.js';
+import { apiOn } from './api.js';
 import { type Connection, type ConnectionFlags, connect } from './connection.js';
 import { CommandError } from './errors.js';
 import { Output } from './output.js';
@@ -21,6 +22,9 @@ export interface Session {
 }
 
 export const DEFAULT_PROJECT = 'demo';
+
+export const projectOf = (flags: { project?: string }): string =>
+  flags.project ?? process.env.GOOGLE_CLOUD_PROJECT ?? DEFAULT_PROJECT;
 
 export function addCommonOptions(program: Command): void {
   program
@@ -53,7 +57,7 @@ export function withSession<Flags extends OptionValues, Args extends unknown[]>(
       );
     }
     const connection = await connect(flags);
-    const parent = () => `projects/${flags.project ?? process.env.GOOGLE_CLOUD_PROJECT ?? DEFAULT_PROJECT}`;
+    const parent = () => `projects/${projectOf(flags)}`;
     const name = (collection: string, id: string) =>
       id.startsWith('projects/') ? id : `${parent()}/${collection}/${id}`;
     await action(

@@ -31,7 +31,7 @@ export function awsMember(arn: string): string {
     .replace(/^(aws:arn:[\w-]+:iam::\d+:role\/).*\//, '$1');
 }
 
-function checkedMember(member: string): string {
+export function checkedMember(member: string): string {
   if (/^aws:arn:[\w-]+:(iam|sts)::\d{12}:[^\s*]+$/.test(member)) return awsMember(member.slice('aws:'.length));
   if (EVERYONE.includes(member) || /^((serviceAccount|user|group):[^\s@]+@|domain:)[^\s@]+$/.test(member))
     return member;

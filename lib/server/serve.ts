@@ -1,4 +1,7 @@
 import { join } from 'node:path';
+import { directApi } from '../api/direct.js';
+import type { Config } from '../config/config.js';
+import { applyConfig } from '../config/plan.js';
 import type { Context } from '../service/context.js';
 import { createService } from '../service/index.js';
 import { awsClients } from '../store/aws.js';
@@ -16,6 +19,8 @@ export interface ServeOptions extends ListenOptions {
   allowAnonymous?: boolean;
   /** Where the first administrator's key is written. By default, in the data folder. */
   ownerKey?: string;
+  /** Applied before the port opens. */
+  config?: Config;
 }
 
 interface Backend {
@@ -75,6 +80,7 @@ export async function serve(options: ServeOptions): Promise<Listener & { require
   const backend = await (stack === undefined ? openEmbedded(options.dataDir) : openStack(stack));
   try {
     if (keyFile) await ensureOwner(backend.context, keyFile);
+    if (options.config) await applyConfig(directApi(backend.context), options.config, backend.context);
     const listener = await listen(backend.context, {
       ...options,
       requireAuth,

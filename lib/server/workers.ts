@@ -56,7 +56,9 @@ export function startWorkers(context: Context, issuer: string): () => Promise<vo
   };
   const workers = [
     bestEffort(context, 'restore wake-ups', restoreWakeUps(context)),
-    consume(context, signal, store.maintenanceQueue, (visit) => visitBacklog(context, visit)),
+    consume(context, signal, store.maintenanceQueue, async (wakeUp) => {
+      if (!('measure' in wakeUp)) await visitBacklog(context, wakeUp);
+    }),
     consume(context, signal, store.pushQueue, async (wakeUp) => (await loadPusher()).handle(wakeUp, signal)),
     repeat(context, signal, MINUTE_MS, () => sweep(context)),
     repeat(context, signal, RECLAIM_INTERVAL_MS, () => store.reclaimer.reclaim(clock.nowMs(), signal)),

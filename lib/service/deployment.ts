@@ -1,5 +1,12 @@
+import { Logger } from '@aws-lambda-powertools/logger';
+import type { Log, LogFields } from '../model/log.js';
 import { awsClients } from '../store/aws.js';
-import { PUSH_VARIABLES, STORAGE_VARIABLES, type StorageNames } from '../store/deployment-names.js';
+import {
+  DEPLOYMENT_VARIABLE,
+  PUSH_VARIABLES,
+  STORAGE_VARIABLES,
+  type StorageNames,
+} from '../store/deployment-names.js';
 import type { Context } from './context.js';
 import { createService } from './index.js';
 
@@ -9,9 +16,17 @@ function required(variable: string): string {
   return value;
 }
 
+export const deploymentName = (): string => required(DEPLOYMENT_VARIABLE);
+
 export function serviceFromEnvironment(): Context {
+  const logger = new Logger();
+  const write =
+    (level: keyof Log) =>
+    (message: string, fields: LogFields = {}) =>
+      logger[level](message, fields);
+  const log = { info: write('info'), warn: write('warn'), error: write('error') };
   const names = Object.entries(STORAGE_VARIABLES).map(([name, variable]) => [name, required(variable)]);
-  return createService({ clients: awsClients(), names: Object.fromEntries(names) as StorageNames });
+  return createService({ clients: awsClients(), names: Object.fromEntries(names) as StorageNames, log });
 }
 
 export const pushSettingsFromEnvironment = () => ({

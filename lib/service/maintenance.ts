@@ -12,14 +12,14 @@ import {
 import { isPush } from '../model/push-config.js';
 import { archiveCutoffMs, retentionMs, subscriptionCutoffMs, topicCutoffMs } from '../model/retention.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
-import type { Backlog, Resume, Visit } from '../store/backlogs.js';
+import type { Backlog, MaintenanceWakeUp, Resume, Visit } from '../store/backlogs.js';
 import type { Context } from './context.js';
 import { advanceFill, endFill, stopCopying } from './fills.js';
 import { topicOf } from './lookups.js';
 import { firstVisitMs, resourcesOf } from './owners.js';
 import { sweepPushes, syncPush } from './push-wake-ups.js';
 
-export type { Visit };
+export type { MaintenanceWakeUp };
 
 /** If a worker dies, the sweep repeats its visit after this long. */
 const VISIT_LEASE_MS = 2 * MINUTE_MS;

@@ -63,6 +63,8 @@ export interface Visit extends DueRow {
   resume?: Resume;
 }
 
+export type MaintenanceWakeUp = Visit | { measure: string };
+
 const MAINTENANCE_SHARD = 'maintenance';
 const CACHED_BACKLOGS = 50_000;
 
@@ -113,6 +115,18 @@ export class BacklogStore {
 
   dueForVisit(nowMs: number): AsyncGenerator<DueRow[]> {
     return dueRows(this.#table, MAINTENANCE_SHARD, { fromMs: 0, untilMs: nowMs }, 100);
+  }
+
+  /** Yields pages of the owners of all backlogs, by the index. */
+  async *owners(): AsyncGenerator<string[]> {
+    for await (const rows of dueRows(
+      this.#table,
+      MAINTENANCE_SHARD,
+      { fromMs: 0, untilMs: Number.MAX_SAFE_INTEGER },
+      500,
+    )) {
+      yield rows.map(({ sk }) => sk.slice(0, sk.lastIndexOf(' ')));
+    }
   }
 
   /** Sets the next visit, which cancels any other. */

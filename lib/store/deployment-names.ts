@@ -20,3 +20,8 @@ export const STACK_OUTPUTS: Record<keyof StorageNames | 'apiUrl', string> = {
   maintenanceQueueUrl: 'PomboMaintenanceQueueUrl',
   pushQueueUrl: 'PomboPushQueueUrl',
 };
+
+/** Powertools reads this one, and puts it in every log line and metric. */
+export const DEPLOYMENT_VARIABLE = 'POWERTOOLS_SERVICE_NAME';
+
+export const METRICS = { namespace: 'Pombo', backlog: 'UnackedMessages', oldestAge: 'OldestUnackedAge' };

@@ -9,7 +9,7 @@ import type { SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
 import type { AwsClients } from './aws.js';
 import { BacklogItems } from './backlog-items.js';
-import { BacklogStore, type Visit } from './backlogs.js';
+import { BacklogStore, type MaintenanceWakeUp } from './backlogs.js';
 import { BodyStore } from './bodies.js';
 import { Copies } from './copies.js';
 import { Counters } from './counters.js';
@@ -50,6 +50,6 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     pushStates: new PushStateStore(table),
     pushKeys: new PushKeyStore(table),
     pushQueue: new WakeUpQueue<PushWakeUp>(clients.sqs, names.pushQueueUrl, clock),
-    maintenanceQueue: new WakeUpQueue<Visit>(clients.sqs, names.maintenanceQueueUrl, clock),
+    maintenanceQueue: new WakeUpQueue<MaintenanceWakeUp>(clients.sqs, names.maintenanceQueueUrl, clock),
   };
 }

@@ -10,9 +10,9 @@ import { startPombo } from '../support/world.js';
 const runExample = (page, heading, env) =>
   runNode(['--input-type=module'], { input: example(page, heading), env }).exited;
 
-test("the README's commands end with an acked message", async () => {
+test('the curl commands end with an acked message', async () => {
   const pombo = await startPombo();
-  const script = example('README.md', 'Run it', 'sh(?=\nAPI)').replace('http://127.0.0.1:8085', pombo.url);
+  const script = example('docs/clients.md', 'Plain HTTP', 'sh').replace('http://127.0.0.1:8085', pombo.url);
   const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], { env: { PATH: process.env.PATH } });
   expect(stdout).toMatch(/"data":"aGVsbG8=".*\n\{\}$/);
   expect(await pombo.world.items('entries#')).toEqual([]);
@@ -36,4 +36,20 @@ test('the CDK example synthesizes', async () => {
   const folder = temporaryFolder();
   expect((await runExample('docs/deployment.md', 'In your own CDK app', { CDK_OUTDIR: folder })).code).toBe(0);
   expect(readFileSync(join(folder, 'Messaging.template.json'), 'utf8')).toContain('/$default/POST/admin/v1/*');
+});
+
+test("the README's commands end with an acked message", async () => {
+  const pombo = await startPombo();
+  const script = example('README.md', 'Run it', 'sh(?=\nnpx)').replaceAll(
+    'npx pombo',
+    `"${process.execPath}" dist/lib/cli/main.js`,
+  );
+  const { stdout } = await promisify(execFile)('bash', ['-e', '-c', script], {
+    env: { POMBO_ENDPOINT: pombo.url, PATH: process.env.PATH },
+  });
+  expect([stdout, await pombo.world.items('entries#')]).toEqual([expect.stringMatching(/^DATA .*\nhi /), []]);
+});
+
+test('the test suite example starts a server, uses it, and lets the process end', async () => {
+  expect(await runExample('docs/local.md', 'In a test suite')).toMatchObject({ code: 0, stdout: 'true\n' });
 });

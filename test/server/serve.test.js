@@ -14,9 +14,9 @@ function clientFor(server) {
   return client;
 }
 
-async function expectOneLineRefusal(args, cause) {
+async function expectOneLineRefusal(args, cause, exitCode = 1) {
   const { code, stderr } = await runPombo(['serve', '--port', '0', ...args]).exited;
-  expect([code, stderr.trimEnd().split('\n')]).toEqual([1, [expect.stringContaining(cause)]]);
+  expect([code, stderr.trimEnd().split('\n')]).toEqual([exitCode, [expect.stringContaining(cause)]]);
 }
 
 test('keeps its data in .pombo across a Ctrl-C, which ends a waiting pull cleanly', async () => {
@@ -53,7 +53,7 @@ test('says in one line why it will not start', async () => {
     `Port ${running.port} on 127.0.0.1 is in use`,
   );
   await expectOneLineRefusal(['--in-memory', '--host', '0.0.0.0'], '--allow-anonymous');
-  await expectOneLineRefusal(['--in-memory', '--port', '80a'], 'A port is a number');
+  await expectOneLineRefusal(['--in-memory', '--port', '80a'], 'A port is a number', 2);
   await expectOneLineRefusal(['--data-dir', join(folder, 'FORMAT')], 'Cannot use');
   await running.stop('SIGTERM');
   writeFileSync(join(folder, 'FORMAT'), '2\n');

@@ -71,7 +71,7 @@ export async function deploy(template, assemblyFolder) {
   });
   const environmentFor = (role) => ({
     AWS_REGION: REGION,
-    AWS_ACCESS_KEY_ID: role,
+    AWS_ACCESS_KEY_ID: role.split('/').at(-1),
     AWS_SECRET_ACCESS_KEY: 'test',
     AWS_ENDPOINT_URL: aws.url,
     AWS_EC2_METADATA_DISABLED: 'true',
@@ -143,11 +143,28 @@ export async function deploy(template, assemblyFolder) {
         invocations,
       }),
     ),
+    /** Sends the custom resource's event as CloudFormation would, and returns what its handler answers. */
+    async runCustomResource(RequestType, changed = {}) {
+      const [resource] = stack.ofType('Custom::PomboConfig');
+      let answer;
+      const { url } = await serve(async (request, response) => {
+        answer = { ...(await json(request)), contentType: request.headers['content-type'] };
+        response.end();
+      });
+      const ids = { StackId: 'stack', RequestId: 'request', LogicalResourceId: resource.id };
+      await functions[resource.ServiceToken].invoke({
+        RequestType,
+        ResponseURL: url,
+        ...ids,
+        ResourceProperties: { ...resource, ...changed },
+      });
+      return answer;
+    },
     advance: (ms) => Atomics.add(clockOffsetMs, 0, BigInt(ms)),
     async runSchedules() {
       for (const { Targets } of stack.ofType('AWS::Events::Rule')) {
-        for (const { Arn } of Targets)
-          await functions[Arn].invoke({ source: 'aws.events', 'detail-type': 'Scheduled Event' });
+        for (const { Arn, Input } of Targets)
+          await functions[Arn].invoke(Input ? JSON.parse(Input) : { source: 'aws.events' });
       }
       await runQueues();
     },

@@ -16,7 +16,7 @@ function conditionHolds(condition = {}, leadingKeys = []) {
 export const statementsOf = (stack, roleId) =>
   stack
     .ofType('AWS::IAM::Policy')
-    .filter((policy) => policy.Roles.includes(roleId))
+    .filter((policy) => policy.Roles.includes(roleId.split('/').at(-1)))
     .flatMap((policy) => policy.PolicyDocument.Statement);
 
 export function isAllowed(statements, { action, resource, leadingKeys }) {

@@ -227,6 +227,9 @@ describe('the stack', () => {
       ThrottlingRateLimit: 1000,
       ThrottlingBurstLimit: 2000,
     });
-    expect(stack.ofType('AWS::Events::Rule')).toMatchObject([{ ScheduleExpression: 'rate(1 minute)' }]);
+    expect(stack.ofType('AWS::Events::Rule')).toMatchObject([
+      { ScheduleExpression: 'rate(1 minute)' },
+      { ScheduleExpression: 'rate(5 minutes)' },
+    ]);
   });
 });

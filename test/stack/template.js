@@ -18,6 +18,7 @@ const queueUrl = (id) => `https://sqs.${REGION}.amazonaws.com/${ACCOUNT}/${id}`;
 
 const ARNS = {
   'AWS::DynamoDB::Table': (id) => `arn:aws:dynamodb:${REGION}:${ACCOUNT}:table/${id}`,
+  'AWS::IAM::Role': (id) => `arn:aws:iam::${ACCOUNT}:role/${id}`,
   'AWS::SQS::Queue': (id) => `arn:aws:sqs:${REGION}:${ACCOUNT}:${id}`,
 };
 

@@ -1,0 +1,158 @@
+import { Duration } from 'aws-cdk-lib';
+import type { HttpApi } from 'aws-cdk-lib/aws-apigatewayv2';
+import {
+  Alarm,
+  AlarmStatusWidget,
+  ComparisonOperator,
+  Dashboard,
+  GraphWidget,
+  type IMetric,
+  MathExpression,
+  Metric,
+  TreatMissingData,
+} from 'aws-cdk-lib/aws-cloudwatch';
+import { SnsAction } from 'aws-cdk-lib/aws-cloudwatch-actions';
+import type { Table } from 'aws-cdk-lib/aws-dynamodb';
+import { Rule, RuleTargetInput, Schedule } from 'aws-cdk-lib/aws-events';
+import { LambdaFunction as LambdaTarget } from 'aws-cdk-lib/aws-events-targets';
+import type { IFunction } from 'aws-cdk-lib/aws-lambda';
+import type { ITopic } from 'aws-cdk-lib/aws-sns';
+import type { Queue } from 'aws-cdk-lib/aws-sqs';
+import { Construct } from 'constructs';
+import { METRICS } from '../lib/store/deployment-names.js';
+import { TABLE } from '../lib/store/table-definition.js';
+
+export interface MonitoringProps {
+  /** Told when an alarm goes off. @default none, so alarms only show in CloudWatch */
+  readonly alarmTopic?: ITopic;
+  /** The age at which an unacked message counts as stuck. @default one hour */
+  readonly stuckAfter?: Duration;
+}
+
+interface Watched {
+  /** The `service` dimension of Pombo's own metrics. */
+  deployment: string;
+  api: HttpApi;
+  table: Table;
+  queues: Queue[];
+  functions: Record<string, IFunction> & { maintenance: IFunction };
+}
+
+const period = Duration.minutes(5);
+
+/** Each is filled with zeros, since a sum is missing wherever one of its terms is. */
+function total(label: string, metrics: IMetric[]): IMetric {
+  const usingMetrics = Object.fromEntries(
+    metrics.map((metric, index) => [`${label.toLowerCase().replace(/\W/g, '')}${index}`, metric]),
+  );
+  return new MathExpression({
+    label,
+    period,
+    usingMetrics,
+    expression: Object.keys(usingMetrics)
+      .map((id) => `FILL(${id}, 0)`)
+      .join(' + '),
+  });
+}
+
+function tableThrottles({ tableName }: Table): IMetric[] {
+  const parts: Record<string, string>[] = [
+    { TableName: tableName },
+    { TableName: tableName, GlobalSecondaryIndexName: TABLE.dueIndex.name },
+  ];
+  return parts.flatMap((dimensionsMap) =>
+    ['ReadThrottleEvents', 'WriteThrottleEvents'].map(
+      (metricName) => new Metric({ namespace: 'AWS/DynamoDB', metricName, dimensionsMap, statistic: 'Sum' }),
+    ),
+  );
+}
+
+/** Backlog metrics, alarms and a dashboard. */
+export class Monitoring extends Construct {
+  readonly alarms: Alarm[] = [];
+
+  constructor(scope: Construct, id: string, watched: Watched, props: MonitoringProps) {
+    super(scope, id);
+    const { deployment, api, table, queues } = watched;
+    const functions = Object.values(watched.functions);
+    const measure = new LambdaTarget(watched.functions.maintenance, {
+      event: RuleTargetInput.fromObject({ task: 'measure' }),
+    });
+    new Rule(this, 'Measure', { schedule: Schedule.rate(period), targets: [measure] });
+
+    const addAlarm = (name: string, alarmDescription: string, metric: IMetric, threshold = 0) => {
+      const alarm = new Alarm(this, name, {
+        alarmDescription,
+        metric,
+        threshold,
+        evaluationPeriods: 1,
+        comparisonOperator: ComparisonOperator.GREATER_THAN_THRESHOLD,
+        treatMissingData: TreatMissingData.NOT_BREACHING,
+      });
+      if (props.alarmTopic) alarm.addAlarmAction(new SnsAction(props.alarmTopic));
+      this.alarms.push(alarm);
+      return metric;
+    };
+    // The API's functions answer 500 without failing, so the gateway's count is added.
+    const errors = total('Errors', [
+      ...functions.map((one) => one.metricErrors()),
+      api.metricServerError({ statistic: 'Sum' }),
+    ]);
+    const throttles = [
+      total(
+        'Function throttles',
+        functions.map((one) => one.metricThrottles()),
+      ),
+      total('Table throttles', tableThrottles(table)),
+    ] as const;
+    const deadLetters = queues.flatMap(
+      ({ deadLetterQueue }) => deadLetterQueue?.queue.metricApproximateNumberOfMessagesVisible() ?? [],
+    );
+    const oldest = new Metric({
+      namespace: METRICS.namespace,
+      metricName: METRICS.oldestAge,
+      dimensionsMap: { service: deployment },
+      statistic: 'Maximum',
+      period,
+    });
+    addAlarm('Errors', "A function failed, or the API answered 5xx. See the functions' logs.", errors);
+    addAlarm('FunctionThrottles', "Lambda is out of concurrency. Raise the account's quota.", throttles[0]);
+    addAlarm('TableThrottles', 'DynamoDB is throttling the table or its index.', throttles[1]);
+    addAlarm(
+      'StuckBacklog',
+      'A subscription has an old unacked message. The dashboard shows which.',
+      oldest,
+      (props.stuckAfter ?? Duration.hours(1)).toSeconds(),
+    );
+    addAlarm(
+      'DeadWakeUps',
+      "A wake-up kept failing. See the push and maintenance functions' logs.",
+      total('Dead wake-ups', deadLetters),
+    );
+
+    const bySubscription = (metricName: string) =>
+      new MathExpression({
+        label: '',
+        period,
+        expression: `SEARCH('{${METRICS.namespace},service,subscription} MetricName="${metricName}" service="${deployment}"', 'Maximum')`,
+      });
+    const graph = (title: string, ...left: IMetric[]) => new GraphWidget({ title, left, width: 12 });
+    new Dashboard(this, 'Dashboard', {
+      widgets: [
+        [new AlarmStatusWidget({ alarms: this.alarms, width: 24 })],
+        [
+          graph('Unacked messages', bySubscription(METRICS.backlog)),
+          graph('Oldest unacked message, in seconds', bySubscription(METRICS.oldestAge)),
+        ],
+        [
+          graph('API requests', api.metricCount(), api.metricClientError({ statistic: 'Sum' })),
+          graph('Errors and throttles', errors, ...throttles),
+        ],
+        [
+          graph('Table units', table.metricConsumedReadCapacityUnits(), table.metricConsumedWriteCapacityUnits()),
+          graph('Invocations', ...functions.map((one) => one.metricInvocations())),
+        ],
+      ],
+    });
+  }
+}

@@ -1,0 +1,75 @@
+import type { Command, OptionValues } from 'commander';
+import { parseSeconds } from '../config/values.js';
+import { type ReceivedMessage, ReceivedMessageSchema, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { parseCount, parseList } from './flags.js';
+import { type Columns, formatData, formatPairs } from './output.js';
+import { withSession } from './session.js';
+import { followSubscription, followTopic } from './tail.js';
+
+const S = Subscriber.method;
+
+const COLUMNS: Columns<ReceivedMessage> = {
+  DATA: ({ message }) => formatData(message?.data),
+  MESSAGE_ID: ({ message }) => message?.messageId,
+  ORDERING_KEY: ({ message }) => message?.orderingKey,
+  ATTRIBUTES: ({ message }) => formatPairs(message?.attributes),
+  DELIVERY_ATTEMPT: ({ deliveryAttempt }) => deliveryAttempt || '',
+};
+
+export function addConsumerCommands(group: Command): void {
+  group
+    .command('pull <subscription>')
+    .description('lease messages, waiting up to 20 seconds for one')
+    .option('--limit <count>', 'the most to pull', parseCount, 1)
+    .option('--auto-ack', 'ack them once they are printed')
+    .option('--return-immediately', 'do not wait')
+    .action(
+      withSession(async ({ api, output, name }, { limit, autoAck, returnImmediately }: OptionValues, id: string) => {
+        const subscription = name('subscriptions', id);
+        const { receivedMessages } = await api(S.pull, { subscription, maxMessages: limit, returnImmediately });
+        output.list(
+          ReceivedMessageSchema,
+          receivedMessages,
+          autoAck ? COLUMNS : { ...COLUMNS, ACK_ID: (one) => one.ackId },
+          'No messages.',
+        );
+        await output.flushed();
+        if (autoAck && receivedMessages.length > 0)
+          await api(S.acknowledge, { subscription, ackIds: receivedMessages.map((one) => one.ackId) });
+      }),
+    );
+  group
+    .command('ack <subscription>')
+    .description('ack pulled messages')
+    .requiredOption('--ack-ids <id,...>', 'from `pull`', parseList)
+    .action(
+      withSession(async ({ api, output, name }, { ackIds }: OptionValues, id: string) => {
+        await api(S.acknowledge, { subscription: name('subscriptions', id), ackIds });
+        output.note(`Acked ${ackIds.length}.`);
+      }),
+    );
+  group
+    .command('modify-message-ack-deadline <subscription>')
+    .description('extend the leases of pulled messages, or with 0 nack them')
+    .requiredOption('--ack-ids <id,...>', 'from `pull`', parseList)
+    .requiredOption('--ack-deadline <seconds>', '0 to 600')
+    .action(
+      withSession(async ({ api, output, name }, { ackIds, ackDeadline }: OptionValues, id: string) => {
+        const ackDeadlineSeconds = Math.min(Math.ceil(parseSeconds(ackDeadline)), 2 ** 31 - 1);
+        await api(S.modifyAckDeadline, { subscription: name('subscriptions', id), ackIds, ackDeadlineSeconds });
+        output.note(`Set the deadline of ${ackIds.length} to ${ackDeadlineSeconds} s from now.`);
+      }),
+    );
+  group
+    .command('tail <subscription>')
+    .description('print what it gets from now on, until Ctrl-C, without taking anything from it')
+    .option('--auto-ack', 'consume it instead: print its waiting messages too, and ack them')
+    .action(
+      withSession(async (session, { autoAck }: OptionValues, id: string) => {
+        const subscription = session.name('subscriptions', id);
+        if (autoAck) return followSubscription(session, subscription);
+        const { topic, filter } = await session.api(S.getSubscription, { subscription });
+        await followTopic(session, topic, filter);
+      }),
+    );
+}

@@ -1,0 +1,107 @@
+// gcloud's flags for a resource's settings, and the field that each sets.
+import type { DescMessage, MessageShape } from '@bufbuild/protobuf';
+import { type Command, InvalidArgumentError, Option, type OptionValues } from 'commander';
+import { readSettings } from '../config/values.js';
+import { CommandError } from './errors.js';
+
+export interface SettingFlag {
+  flag: string;
+  description: string;
+  /** In the proto's spelling. */
+  path: string;
+  /** What an update's mask names, if not the whole path. */
+  mask?: string;
+  /** In place of the flag's text. Nothing clears the field. */
+  value?: (given: unknown) => unknown;
+  only?: 'create' | 'update';
+}
+
+export const setting = (flag: string, path: string, description: string, rest?: Partial<SettingFlag>): SettingFlag => ({
+  flag,
+  path,
+  description,
+  ...rest,
+});
+
+export const clearing = (flag: string, path: string, description: string): SettingFlag =>
+  setting(flag, path, description, { only: 'update', value: () => undefined });
+
+/** `a=1,b=2`, and the flag may be repeated. A comma starts a new pair only if a `=` follows before the next one. */
+export function parsePairs(text: string, earlier: Record<string, string> = {}): Record<string, string> {
+  const pairs = text.split(/,(?=[^,]*=)/).map((pair) => /^\s*([^=]+)=(.*)$/s.exec(pair)?.slice(1));
+  if (pairs.includes(undefined)) throw new InvalidArgumentError('Write KEY=VALUE, with commas between pairs.');
+  return { ...earlier, ...Object.fromEntries(pairs as string[][]) };
+}
+
+export const parseList = (text: string, earlier: string[] = []): string[] => [
+  ...earlier,
+  ...text.split(',').map((one) => one.trim()),
+];
+
+export function parseCount(text: string): number {
+  if (!/^[1-9]\d{0,8}$/.test(text)) throw new InvalidArgumentError('Give a whole number, from 1.');
+  return Number(text);
+}
+
+export function addSettingFlags(command: Command, flags: readonly SettingFlag[], use: 'create' | 'update'): Command {
+  for (const { flag, description, only = use } of flags) {
+    if (only !== use) continue;
+    command.option(flag, description);
+    if (use === 'update' && /^--(enable|retain)/.test(flag))
+      command.option(flag.replace('--', '--no-'), 'turn that off');
+  }
+  return command;
+}
+
+export function addLabelFlags(command: Command, use: 'create' | 'update'): Command {
+  if (use === 'create') return command.option('--labels <key=value,...>', 'its labels', parsePairs);
+  return command
+    .option('--update-labels <key=value,...>', 'add or change labels', parsePairs)
+    .option('--remove-labels <key,...>', 'remove labels', parseList)
+    .option('--clear-labels', 'remove all labels');
+}
+
+/** The settings that the flags give, and the mask that names them. */
+export function settingsFrom<Desc extends DescMessage>(
+  schema: Desc,
+  flags: readonly SettingFlag[],
+  given: OptionValues,
+  name: string,
+) {
+  const json: Record<string, unknown> = {};
+  const paths = new Set<string>();
+  for (const { flag, path, mask = path, value = (text: unknown) => text } of flags) {
+    const text = given[new Option(flag).attributeName()];
+    if (text === undefined) continue;
+    const steps = path.split('.');
+    const parent = steps
+      .slice(0, -1)
+      .reduce((inner, step) => Object.assign(inner, { [step]: inner[step] ?? {} })[step] as typeof json, json);
+    parent[steps.at(-1) ?? ''] = value(text);
+    paths.add(mask);
+  }
+  const project = name.split('/')[1] ?? '';
+  return {
+    settings: readSettings(schema, { ...json, name, labels: given.labels }, project) as MessageShape<Desc>,
+    paths: [...paths],
+  };
+}
+
+/** Completes an update with the labels as the flags leave them. */
+export async function withLabelChanges<Settings extends { labels: Record<string, string> }>(
+  { settings, paths }: { settings: Settings; paths: string[] },
+  { updateLabels, removeLabels, clearLabels }: OptionValues,
+  readCurrent: () => Promise<Settings>,
+) {
+  if (!updateLabels && !removeLabels && !clearLabels) {
+    if (paths.length === 0) throw new CommandError('Nothing to change. --help lists the flags.');
+    return { settings, updateMask: { paths } };
+  }
+  const kept = clearLabels
+    ? []
+    : Object.entries((await readCurrent()).labels).filter(([key]) => !removeLabels?.includes(key));
+  return {
+    settings: { ...settings, labels: { ...Object.fromEntries(kept), ...updateLabels } },
+    updateMask: { paths: [...paths, 'labels'] },
+  };
+}

@@ -1,0 +1,101 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Command, OptionValues } from 'commander';
+import { parseSeconds } from '../config/values.js';
+import {
+  Operations,
+  type PeekedMessage,
+  PeekedMessage_State,
+  PeekedMessageSchema,
+  type Stats,
+  StatsSchema,
+} from '../model/gen/pombo/v1/pombo_pb.js';
+import { CommandError } from './errors.js';
+import { parseCount } from './flags.js';
+import { type Columns, formatData, formatDuration, formatPairs, formatTime, printable } from './output.js';
+import { type Session, withSession } from './session.js';
+
+const O = Operations.method;
+const POLL_MS = 250;
+
+const PEEK_COLUMNS: Columns<PeekedMessage> = {
+  MESSAGE_ID: ({ message }) => message?.messageId,
+  PUBLISHED: ({ message }) => formatTime(message?.publishTime),
+  STATE: ({ state, stateEndTime }) =>
+    `${PeekedMessage_State[state].toLowerCase().replace('_', ' ')}${stateEndTime ? ` until ${formatTime(stateEndTime)}` : ''}`,
+  ATTEMPTS: ({ attempts }) => attempts,
+  ORDERING_KEY: ({ message }) => message?.orderingKey,
+  DATA: ({ message, damaged }) => (damaged ? '(damaged in storage)' : formatData(message?.data, 80)),
+  ATTRIBUTES: ({ message }) => formatPairs(message?.attributes).replaceAll('CloudPubSubDeadLetterSource', 'Source'),
+};
+
+const unacked = ({ waiting, leased, backingOff }: Stats) => waiting + leased + backingOff;
+
+function describeStats(stats: Stats): string {
+  const count = (number: number) => `${stats.atLeast ? 'at least ' : ''}${number}`;
+  const { lastPushFailure: failure } = stats;
+  const rows = {
+    Waiting: `${count(stats.waiting)}${stats.behindKey > 0 ? ` (${stats.behindKey} behind an earlier message of their key)` : ''}`,
+    Leased: count(stats.leased),
+    'Backing off': count(stats.backingOff),
+    'Oldest unacked':
+      stats.oldestUnackedAge && `${stats.atLeast ? 'at least ' : ''}${formatDuration(stats.oldestUnackedAge)}`,
+    Seeking: stats.seeking && 'nothing is delivered until the seek is done',
+    'Last push failure':
+      failure && `${failure.status ? `HTTP ${failure.status}` : failure.error} at ${formatTime(failure.time)}`,
+    'Push paused until': formatTime(stats.pushResumeTime),
+  };
+  return Object.entries(rows)
+    .flatMap(([label, text]) => (text ? [`${label.padEnd(19)}${text}`] : []))
+    .join('\n');
+}
+
+async function peek({ api, output, name }: Session, { limit }: OptionValues, id: string): Promise<void> {
+  const messages: PeekedMessage[] = [];
+  let pageToken = '';
+  do {
+    const page = await api(O.peek, {
+      subscription: name('subscriptions', id),
+      pageToken,
+      pageSize: Math.min(limit - messages.length, 1000),
+    });
+    messages.push(...page.messages);
+    pageToken = page.nextPageToken;
+  } while (pageToken && messages.length < limit);
+  output.list(PeekedMessageSchema, messages, PEEK_COLUMNS, 'No unacked messages.');
+  if (pageToken) output.note('There are more. Raise --limit to see them.');
+}
+
+async function waitUntilDrained({ api, output, name }: Session, { timeout }: OptionValues, id: string): Promise<void> {
+  const endMs = Date.now() + parseSeconds(timeout) * 1000;
+  for (;;) {
+    const stats = await api(O.getStats, { subscription: name('subscriptions', id) });
+    if (unacked(stats) === 0 && !stats.atLeast) return output.note('Drained.');
+    if (Date.now() >= endMs)
+      throw new CommandError(`Not drained after ${timeout}.\n${describeStats(stats)}`, 'TIMED_OUT');
+    output.progress(`${stats.atLeast ? 'At least ' : ''}${unacked(stats)} unacked`);
+    await sleep(stats.atLeast ? 8 * POLL_MS : POLL_MS);
+  }
+}
+
+export function addInspectionCommands(group: Command): void {
+  group
+    .command('stats <subscription>')
+    .description('count its unacked messages, and show what holds them up')
+    .action(
+      withSession(async ({ api, output, name }, _, id: string) => {
+        const stats = await api(O.getStats, { subscription: name('subscriptions', id) });
+        if (output.isJson) output.resource(StatsSchema, stats);
+        else console.log(printable(describeStats(stats)));
+      }),
+    );
+  group
+    .command('peek <subscription>')
+    .description('list its unacked messages and their attempts, without leasing them')
+    .option('--limit <count>', 'the most to list', parseCount, 20)
+    .action(withSession(peek));
+  group
+    .command('wait <subscription>')
+    .description('wait until every message is acked; exits with 3 if time runs out')
+    .option('--timeout <duration>', 'how long to wait', '60s')
+    .action(withSession(waitUntilDrained));
+}

@@ -1,0 +1,93 @@
+import { create } from '@bufbuild/protobuf';
+import { type Command, Option } from 'commander';
+import { at } from '../config/values.js';
+import { Publisher, PublishResponseSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { MESSAGES_PER_PUBLISH } from '../model/limits.js';
+import { checkPublish, type MessageContent, replyBytes } from '../model/messages.js';
+import { CommandError } from './errors.js';
+import { readBytes, readText } from './files.js';
+import { parsePairs } from './flags.js';
+import { type Session, withSession } from './session.js';
+
+type PublishFlags = {
+  message?: string;
+  messageFile?: string;
+  lines?: string;
+  attribute?: Record<string, string>;
+  orderingKey?: string;
+};
+
+/** Well inside what a request to Lambda holds. */
+const REQUEST_BYTES = 3_000_000;
+
+function readMessages({
+  message = '',
+  messageFile,
+  lines,
+  attribute: attributes = {},
+  orderingKey = '',
+}: PublishFlags) {
+  const messageOf = (data: Uint8Array, line: number) => ({ data, attributes, orderingKey, line });
+  if (lines === undefined) {
+    const data = messageFile === undefined ? Buffer.from(message) : readBytes(messageFile);
+    if (data.length + Object.keys(attributes).length === 0)
+      throw new CommandError('Give --message, --message-file, --lines or --attribute.');
+    return [messageOf(data, 1)];
+  }
+  const messages = readText(lines)
+    .split(/\r\n?|\n/)
+    .flatMap((text, index) => (text.trim() === '' ? [] : [messageOf(Buffer.from(text), index + 1)]));
+  for (const one of messages) at(`line ${one.line}`, () => checkPublish([one]));
+  return messages;
+}
+
+function* requestsOf<Message extends MessageContent>(messages: Message[]): Generator<Message[]> {
+  let [start, bytes] = [0, 0];
+  for (const [index, message] of messages.entries()) {
+    if (index > start && (index - start === MESSAGES_PER_PUBLISH.max || bytes + replyBytes(message) > REQUEST_BYTES)) {
+      yield messages.slice(start, index);
+      [start, bytes] = [index, 0];
+    }
+    bytes += replyBytes(message);
+  }
+  if (start < messages.length) yield messages.slice(start);
+}
+
+async function publish({ api, output, name }: Session, flags: PublishFlags, id: string): Promise<void> {
+  const all = readMessages(flags);
+  const messageIds: string[] = [];
+  for (const messages of requestsOf(all)) {
+    const reply = await api(Publisher.method.publish, { topic: name('topics', id), messages }).catch((error) => {
+      if (flags.lines === undefined || !(error instanceof CommandError)) throw error;
+      const message = error.message.replace(/messages\[(\d+)\]/, (_, index) => `Line ${messages[Number(index)]?.line}`);
+      throw new CommandError(
+        `${message}\n${messageIds.length} messages were published. Go on from line ${messages[0]?.line}.`,
+        error.status,
+      );
+    });
+    messageIds.push(...reply.messageIds);
+    output.progress(`Published ${messageIds.length} of ${all.length}`);
+  }
+  const sentence =
+    flags.lines === undefined ? `Published message ${messageIds[0]}.` : `Published ${messageIds.length} messages.`;
+  output.changed(sentence, PublishResponseSchema, create(PublishResponseSchema, { messageIds }));
+}
+
+export function addPublishCommand(topics: Command): void {
+  topics
+    .command('publish <topic>')
+    .description('publish a message, or each line of a file')
+    .option('--message <text>', "the message's data")
+    .addOption(
+      new Option('--message-file <file>', 'a file whose bytes are the data; - is standard input').conflicts('message'),
+    )
+    .addOption(
+      new Option('--lines <file>', 'a message for each line that is not blank; - is standard input').conflicts([
+        'message',
+        'messageFile',
+      ]),
+    )
+    .option('--attribute <key=value,...>', 'attributes', parsePairs)
+    .option('--ordering-key <key>', 'the ordering key')
+    .action(withSession(publish));
+}

@@ -1,0 +1,119 @@
+import { createInterface } from 'node:readline/promises';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { type Timestamp, timestampFromMs } from '@bufbuild/protobuf/wkt';
+import { type Command, Option, type OptionValues } from 'commander';
+import { parseSeconds } from '../config/values.js';
+import { isStatus } from '../model/api-client.js';
+import { type SeekRequest, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { Operations } from '../model/gen/pombo/v1/pombo_pb.js';
+import { CommandError } from './errors.js';
+import { type Session, withSession } from './session.js';
+
+const FAR_FUTURE = timestampFromMs(Date.UTC(9999, 0));
+
+/** A time without a zone is refused: a seek that is hours off drops messages. */
+function parseTime(text: string): Timestamp {
+  const ago = /^-(?:PT?)?(.+)$/i.exec(text)?.[1];
+  if (ago)
+    return timestampFromMs(
+      Math.round(Date.now() - parseSeconds(/^-P\d+M$/i.test(text) ? text : ago.toLowerCase().replace('t', '')) * 1000),
+    );
+  const [, day = ''] = /^(\d{4}-\d\d-\d\d)[T ]\d\d:\d\d(:\d\d(\.\d+)?)? ?(Z|[+-]\d\d:?\d\d)$/i.exec(text) ?? [];
+  const ms = Date.parse(text.replace(' ', 'T').replace(' ', ''));
+  // JavaScript would take 30 February for a day in March.
+  if (day && !Number.isNaN(ms) && new Date(day).toISOString().startsWith(day)) return timestampFromMs(ms);
+  throw new CommandError(
+    `"${text}" is not a time with a zone. Write it like 2026-03-01T09:30:00Z, or like -2h for two hours ago.`,
+  );
+}
+
+async function seekAndWait(
+  { api, output }: Session,
+  subscription: string,
+  target: SeekRequest['target'],
+): Promise<void> {
+  await api(Subscriber.method.seek, { subscription, target });
+  // A caller who may seek may lack the permission to watch.
+  const readStats = () =>
+    api(Operations.method.getStats, { subscription }).catch((error) =>
+      isStatus(error, 'PERMISSION_DENIED') ? undefined : Promise.reject(error),
+    );
+  for (let seconds = 0; (await readStats())?.seeking; seconds++) {
+    output.progress(`Copying the backlog (${seconds} s). It goes on if you stop waiting.`);
+    await sleep(1000);
+  }
+}
+
+async function confirm(question: string): Promise<void> {
+  if (!process.stdin.isTTY) throw new CommandError(`${question} Add --yes to confirm.`);
+  const terminal = createInterface({ input: process.stdin, output: process.stderr });
+  const answer = await terminal
+    .question(`${question} [y/N] `)
+    .catch(() => '')
+    .finally(() => terminal.close());
+  if (!/^y(es)?$/i.test(answer.trim())) throw new CommandError('Nothing was changed.');
+}
+
+async function redrive({ api, output, name }: Session, { topic }: OptionValues, id: string): Promise<void> {
+  const request = { subscription: name('subscriptions', id), topic: name('topics', topic) };
+  const total = { redriven: 0, refused: 0, refusal: '' };
+  let publishedUntil: Timestamp | undefined;
+  // Refused messages come round again after a minute, so a run of refusals must end the loop too.
+  for (let idleRounds = 0; idleRounds < 20; ) {
+    const reply = await api(Operations.method.redrive, { ...request, publishedUntil });
+    if (reply.redriven + reply.refused === 0) break;
+    idleRounds = reply.redriven > 0 ? 0 : idleRounds + 1;
+    publishedUntil = reply.publishedUntil;
+    Object.assign(total, {
+      redriven: total.redriven + reply.redriven,
+      refused: total.refused + reply.refused,
+      refusal: total.refusal || reply.refusal,
+    });
+    output.progress(`Redriven ${total.redriven}`);
+  }
+  output.note(`Published ${total.redriven} to ${request.topic}.`);
+  if (output.isJson) output.value({ redriven: total.redriven, refused: total.refused });
+  if (total.refused > 0)
+    throw new CommandError(
+      `The topic refused ${total.refused}, which stay in ${request.subscription}. ${total.refusal}`,
+    );
+}
+
+export function addReplayCommands(group: Command): void {
+  group
+    .command('seek <subscription>')
+    .description('rewind or skip to a time or a snapshot')
+    .addOption(new Option('--time <time>', 'such as 2026-03-01T09:30:00Z, or -2h').conflicts('snapshot'))
+    .option('--snapshot <snapshot>', 'a snapshot of the same topic')
+    .action(
+      withSession(async (session, { time, snapshot }: OptionValues, id: string) => {
+        if (time === undefined && snapshot === undefined) throw new CommandError('Give --time or --snapshot.');
+        const subscription = session.name('subscriptions', id);
+        await seekAndWait(
+          session,
+          subscription,
+          snapshot
+            ? { case: 'snapshot', value: session.name('snapshots', snapshot) }
+            : { case: 'time', value: parseTime(time) },
+        );
+        session.output.note(`Sought ${subscription} to ${snapshot ?? time}.`);
+      }),
+    );
+  group
+    .command('purge <subscription>')
+    .description('ack everything that it holds')
+    .option('-y, --yes', 'do not ask first')
+    .action(
+      withSession(async (session, { yes }: OptionValues, id: string) => {
+        const subscription = session.name('subscriptions', id);
+        if (!yes) await confirm(`Drop every unacked message of ${subscription}?`);
+        await seekAndWait(session, subscription, { case: 'time', value: FAR_FUTURE });
+        session.output.note(`Purged ${subscription}.`);
+      }),
+    );
+  group
+    .command('redrive <subscription>')
+    .description("move a dead-letter subscription's messages to a topic")
+    .requiredOption('--topic <topic>', 'where to publish them; all its subscriptions get them')
+    .action(withSession(redrive));
+}

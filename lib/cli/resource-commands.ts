@@ -1,0 +1,67 @@
+// The verbs that every kind of resource has.
+import type { DescMessage, MessageShape } from '@bufbuild/protobuf';
+import type { Command } from 'commander';
+import { listAll } from './api.js';
+import { addIamCommands } from './iam.js';
+import type { Columns } from './output.js';
+import { type Session, withSession } from './session.js';
+
+export interface Kind<Desc extends DescMessage> {
+  /** Singular. Its plural is the collection and the command. */
+  noun: string;
+  schema: Desc;
+  columns: Columns<MessageShape<Desc>>;
+  get(session: Session, name: string): Promise<MessageShape<Desc>>;
+  list(
+    session: Session,
+    paging: { pageToken: string; pageSize: number },
+  ): Promise<{ items: MessageShape<Desc>[]; nextPageToken: string }>;
+  delete(session: Session, name: string): Promise<unknown>;
+}
+
+export function addResourceCommands<Desc extends DescMessage>(program: Command, kind: Kind<Desc>): Command {
+  const { noun, schema } = kind;
+  const collection = `${noun}s`;
+  const group = program
+    .command(collection)
+    .description(`manage ${collection}`)
+    .configureHelp({ showGlobalOptions: true, sortSubcommands: true });
+  group
+    .command('list')
+    .description(`list the project's ${collection}`)
+    .action(
+      withSession(async (session) => {
+        const items = await listAll(
+          (paging) => kind.list(session, paging),
+          (page) => page.items,
+        );
+        session.output.list(
+          schema,
+          items,
+          kind.columns,
+          `${session.parent()} has no ${collection}. Make one with \`pombo ${collection} create\`.`,
+        );
+      }),
+    );
+  group
+    .command(`describe <${noun}>`)
+    .description('show its settings')
+    .action(
+      withSession(async (session, _, id: string) =>
+        session.output.resource(schema, await kind.get(session, session.name(collection, id))),
+      ),
+    );
+  group
+    .command(`delete <${noun}...>`)
+    .description(`delete ${collection}`)
+    .action(
+      withSession(async (session, _, ids: string[]) => {
+        for (const name of ids.map((id) => session.name(collection, id))) {
+          await kind.delete(session, name);
+          session.output.note(`Deleted ${name}.`);
+        }
+      }),
+    );
+  addIamCommands(group, noun, (session, id) => session.name(collection, id));
+  return group;
+}

@@ -1,0 +1,59 @@
+import type { Command, OptionValues } from 'commander';
+import { SnapshotSchema, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { addLabelFlags, settingsFrom, withLabelChanges } from './flags.js';
+import { formatPairs, formatTime } from './output.js';
+import { addResourceCommands } from './resource-commands.js';
+import { idOf, withSession } from './session.js';
+
+const S = Subscriber.method;
+
+export function addSnapshotCommands(program: Command): void {
+  const group = addResourceCommands(program, {
+    noun: 'snapshot',
+    schema: SnapshotSchema,
+    columns: {
+      SNAPSHOT: (s) => idOf(s.name),
+      TOPIC: (s) => idOf(s.topic),
+      EXPIRES: (s) => formatTime(s.expireTime),
+      LABELS: (s) => formatPairs(s.labels),
+    },
+    get: ({ api }, snapshot) => api(S.getSnapshot, { snapshot }),
+    list: ({ api, parent }, paging) =>
+      api(S.listSnapshots, { project: parent(), ...paging }).then((page) => ({ ...page, items: page.snapshots })),
+    delete: ({ api }, snapshot) => api(S.deleteSnapshot, { snapshot }),
+  });
+  addLabelFlags(
+    group.command('create <snapshot>').description("keep a subscription's unacked messages, and all that follow"),
+    'create',
+  )
+    .requiredOption('--subscription <subscription>', 'what to take it of')
+    .action(
+      withSession(async ({ api, output, name }, { subscription, labels }: OptionValues, id: string) => {
+        const created = await api(S.createSnapshot, {
+          name: name('snapshots', id),
+          subscription: name('subscriptions', subscription),
+          labels,
+        });
+        output.changed(
+          `Created ${created.name}, which expires at ${formatTime(created.expireTime)}.`,
+          SnapshotSchema,
+          created,
+        );
+      }),
+    );
+  addLabelFlags(group.command('update <snapshot>').description('change its labels'), 'update').action(
+    withSession(async ({ api, output, name }, flags: OptionValues, id: string) => {
+      const snapshot = name('snapshots', id);
+      const { settings, updateMask } = await withLabelChanges(
+        settingsFrom(SnapshotSchema, [], flags, snapshot),
+        flags,
+        () => api(S.getSnapshot, { snapshot }),
+      );
+      output.changed(
+        `Updated ${snapshot}.`,
+        SnapshotSchema,
+        await api(S.updateSnapshot, { snapshot: settings, updateMask }),
+      );
+    }),
+  );
+}

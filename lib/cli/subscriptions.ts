@@ -1,0 +1,135 @@
+import type { Command, OptionValues } from 'commander';
+import { Subscriber, type Subscription, SubscriptionSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { addConsumerCommands } from './consume.js';
+import { addLabelFlags, addSettingFlags, clearing, setting, settingsFrom, withLabelChanges } from './flags.js';
+import { addInspectionCommands } from './inspect.js';
+import { addReplayCommands } from './replay.js';
+import { addResourceCommands } from './resource-commands.js';
+import { idOf, withSession } from './session.js';
+
+const S = Subscriber.method;
+
+const PUSH_FLAGS = [
+  setting('--push-endpoint <url>', 'push_config.push_endpoint', 'POST messages here; "" switches to pull'),
+  setting(
+    '--push-auth-service-account <email>',
+    'push_config.oidc_token.service_account_email',
+    'sign pushes as this account',
+  ),
+  setting('--push-auth-token-audience <audience>', 'push_config.oidc_token.audience', "the token's audience"),
+  setting('--push-no-wrapper', 'push_config.no_wrapper', 'send the bare data', { value: () => ({}) }),
+  setting(
+    '--push-no-wrapper-write-metadata',
+    'push_config.no_wrapper.write_metadata',
+    'and send attributes as headers',
+  ),
+];
+
+const FLAGS = [
+  setting('--topic <topic>', 'topic', 'the topic (required)', { only: 'create' }),
+  setting('--message-filter <filter>', 'filter', 'such as attributes.kind = "refund"', { only: 'create' }),
+  setting('--enable-message-ordering', 'enable_message_ordering', 'keep the order of each ordering key', {
+    only: 'create',
+  }),
+  setting('--enable-exactly-once-delivery', 'enable_exactly_once_delivery', 'never redeliver after an ack'),
+  setting('--ack-deadline <seconds>', 'ack_deadline_seconds', '10 to 600'),
+  setting('--message-retention-duration <duration>', 'message_retention_duration', '10m to 31d'),
+  setting('--retain-acked-messages', 'retain_acked_messages', 'keep acked messages, for replay'),
+  setting('--expiration-period <duration>', 'expiration_policy', 'delete it when idle this long, or "never"', {
+    value: (ttl) => (ttl === 'never' ? {} : { ttl }),
+  }),
+  setting('--min-retry-delay <duration>', 'retry_policy.minimum_backoff', 'the first backoff'),
+  setting('--max-retry-delay <duration>', 'retry_policy.maximum_backoff', 'the longest backoff'),
+  setting('--dead-letter-topic <topic>', 'dead_letter_policy.dead_letter_topic', 'where messages that keep failing go'),
+  setting('--max-delivery-attempts <count>', 'dead_letter_policy.max_delivery_attempts', '5 to 100'),
+  ...PUSH_FLAGS,
+  clearing('--clear-retry-policy', 'retry_policy', 'redeliver at once'),
+  clearing('--clear-dead-letter-policy', 'dead_letter_policy', 'stop dead-lettering'),
+];
+
+const featuresOf = (s: Subscription) =>
+  Object.entries({
+    detached: s.detached,
+    filtered: s.filter,
+    ordered: s.enableMessageOrdering,
+    'exactly-once': s.enableExactlyOnceDelivery,
+    backoff: s.retryPolicy,
+    'retains acked': s.retainAckedMessages,
+  }).flatMap(([name, isOn]) => (isOn ? [name] : []));
+
+export function addSubscriptionCommands(program: Command): void {
+  const group = addResourceCommands(program, {
+    noun: 'subscription',
+    schema: SubscriptionSchema,
+    columns: {
+      SUBSCRIPTION: (s) => idOf(s.name),
+      TOPIC: (s) => idOf(s.topic),
+      TYPE: (s) => (s.pushConfig?.pushEndpoint ? 'push' : 'pull'),
+      DEADLINE: (s) => `${s.ackDeadlineSeconds}s`,
+      DEAD_LETTER_TOPIC: (s) => idOf(s.deadLetterPolicy?.deadLetterTopic ?? ''),
+      FEATURES: (s) => featuresOf(s).join(', '),
+    },
+    get: ({ api }, subscription) => api(S.getSubscription, { subscription }),
+    list: ({ api, parent }, paging) =>
+      api(S.listSubscriptions, { project: parent(), ...paging }).then((page) => ({
+        ...page,
+        items: page.subscriptions,
+      })),
+    delete: ({ api }, subscription) => api(S.deleteSubscription, { subscription }),
+  });
+  const create = addSettingFlags(
+    group.command('create <subscription...>').description('create subscriptions'),
+    FLAGS,
+    'create',
+  );
+  create.options.find((option) => option.long === '--topic')?.makeOptionMandatory();
+  addLabelFlags(create, 'create')
+    .option('--topic-project <id>', "the topic's project, if it is another")
+    .action(
+      withSession(async ({ api, output, name }, flags: OptionValues, ids: string[]) => {
+        const topic = flags.topicProject ? `projects/${flags.topicProject}/topics/${idOf(flags.topic)}` : flags.topic;
+        for (const id of ids) {
+          const { settings } = settingsFrom(SubscriptionSchema, FLAGS, { ...flags, topic }, name('subscriptions', id));
+          output.changed(`Created ${settings.name}.`, SubscriptionSchema, await api(S.createSubscription, settings));
+        }
+      }),
+    );
+  addLabelFlags(
+    addSettingFlags(group.command('update <subscription>').description('change its settings'), FLAGS, 'update'),
+    'update',
+  ).action(
+    withSession(async ({ api, output, name }, flags: OptionValues, id: string) => {
+      const subscription = name('subscriptions', id);
+      const changes = settingsFrom(SubscriptionSchema, FLAGS, flags, subscription);
+      const { settings, updateMask } = await withLabelChanges(changes, flags, () =>
+        api(S.getSubscription, { subscription }),
+      );
+      output.changed(
+        `Updated ${subscription}.`,
+        SubscriptionSchema,
+        await api(S.updateSubscription, { subscription: settings, updateMask }),
+      );
+    }),
+  );
+  const modify = addSettingFlags(
+    group.command('modify-push-config <subscription>').description('replace its push settings'),
+    PUSH_FLAGS,
+    'create',
+  );
+  modify.options[0]?.makeOptionMandatory();
+  modify.action(
+    withSession(async ({ api, output, name }, flags: OptionValues, id: string) => {
+      const { name: subscription, pushConfig } = settingsFrom(
+        SubscriptionSchema,
+        PUSH_FLAGS,
+        flags,
+        name('subscriptions', id),
+      ).settings;
+      await api(S.modifyPushConfig, { subscription, pushConfig });
+      output.note(`${subscription} is now a ${pushConfig?.pushEndpoint ? 'push' : 'pull'} subscription.`);
+    }),
+  );
+  addConsumerCommands(group);
+  addInspectionCommands(group);
+  addReplayCommands(group);
+}

@@ -1,0 +1,40 @@
+import { randomUUID } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { toJsonString } from '@bufbuild/protobuf';
+import { isStatus } from '../model/api-client.js';
+import { PubsubMessageSchema, Subscriber } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { formatData, formatPairs, formatTime, oneLine } from './output.js';
+import type { Session } from './session.js';
+
+const S = Subscriber.method;
+
+/** Prints a line for each message, and only then acks it. It ends on a signal, or when nobody reads its output. */
+export async function followSubscription({ api, output }: Session, subscription: string): Promise<void> {
+  const stopping = new AbortController();
+  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => stopping.abort());
+  output.note('Waiting for messages. Ctrl-C stops.');
+  while (!stopping.signal.aborted) {
+    try {
+      const { receivedMessages } = await api(S.pull, { subscription, maxMessages: 1000 }, stopping.signal);
+      for (const message of receivedMessages.flatMap((one) => one.message ?? [])) {
+        const parts = [formatTime(message.publishTime), formatData(message.data), formatPairs(message.attributes)];
+        console.log(oneLine(output.isJson ? toJsonString(PubsubMessageSchema, message) : parts.join('  ').trimEnd()));
+      }
+      await output.flushed();
+      if (receivedMessages.length > 0)
+        await api(S.acknowledge, { subscription, ackIds: receivedMessages.map((one) => one.ackId) });
+    } catch (error) {
+      if (stopping.signal.aborted) return;
+      if (!isStatus(error, 'UNAVAILABLE')) throw error;
+      await sleep(1000);
+    }
+  }
+}
+
+/** Through a subscription of its own, which expires by itself if this process is killed. */
+export async function followTopic(session: Session, topic: string, filter = ''): Promise<void> {
+  const name = session.name('subscriptions', `tail-${randomUUID()}`);
+  const lifetimes = { messageRetentionDuration: { seconds: 600n }, expirationPolicy: { ttl: { seconds: 86_400n } } };
+  await session.api(S.createSubscription, { name, topic, filter, enableMessageOrdering: true, ...lifetimes });
+  await followSubscription(session, name).finally(() => session.api(S.deleteSubscription, { subscription: name }));
+}

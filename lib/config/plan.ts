@@ -1,0 +1,171 @@
+// Works out every change before making any, so that a mistake anywhere in a file changes nothing.
+import { clone, type DescMessage, type JsonObject, type MessageShape, toJson } from '@bufbuild/protobuf';
+import { reflect } from '@bufbuild/protobuf/reflect';
+import { type Api, unlessMissing } from '../model/api-client.js';
+import { invalidArgument } from '../model/errors.js';
+import { IAMPolicy } from '../model/gen/google/iam/v1/iam_policy_pb.js';
+import {
+  Publisher,
+  Subscriber,
+  type Subscription,
+  SubscriptionSchema,
+  type Topic,
+  TopicSchema,
+} from '../model/gen/google/pubsub/v1/pubsub_pb.js';
+import { type Schema, SchemaService } from '../model/gen/google/pubsub/v1/schema_pb.js';
+import { DELETED_TOPIC } from '../model/names.js';
+import { checkDefinitionRequest } from '../model/schema.js';
+import type { FieldRules } from '../model/settings.js';
+import { SUBSCRIPTION_FIELDS, subscriptionSettings } from '../model/subscription.js';
+import { TOPIC_FIELDS, topicSettings } from '../model/topic.js';
+import type { Config, Wanted } from './config.js';
+import { changePolicy, hasGrant } from './grants.js';
+import { placed } from './values.js';
+
+export interface Change {
+  action: 'create' | 'update' | 'grant';
+  resource: string;
+  /** The fields that change, or the grant. */
+  detail: string;
+  make(): Promise<unknown>;
+}
+
+const [P, S, C] = [Publisher.method, Subscriber.method, SchemaService.method];
+
+/** The given fields that differ from the resource's, once both have their defaults. */
+function differences<Desc extends DescMessage>(
+  kind: { schema: Desc; rules: FieldRules; check(settings: MessageShape<Desc>): MessageShape<Desc> },
+  { settings, fields }: Wanted<MessageShape<Desc>>,
+  current: MessageShape<Desc>,
+): string[] {
+  const { schema, rules, check } = kind;
+  const merged = clone(schema, current);
+  const [from, to] = [reflect(schema, settings), reflect(schema, merged)];
+  for (const field of fields) {
+    if (from.isSet(field)) to.set(field, from.get(field));
+    else to.clear(field);
+  }
+  const [before, after] = [current, check(merged)].map((one) => toJson(schema, one) as JsonObject);
+  const spell = (json: JsonObject | undefined, name: string) =>
+    JSON.stringify(json?.[name] ?? (name === 'pushConfig' ? {} : null), (_, value) =>
+      typeof value === 'object' && value !== null && !Array.isArray(value)
+        ? Object.fromEntries(Object.entries(value).sort())
+        : value,
+    );
+  const changed = fields.filter(
+    ({ name, jsonName }) => !rules.ignored.includes(name) && spell(before, jsonName) !== spell(after, jsonName),
+  );
+  const fixed = changed.find(({ name }) => rules.fixed.includes(name));
+  if (fixed)
+    throw invalidArgument(
+      `Its ${fixed.jsonName} differs, and cannot be changed. Delete it first, or choose another name.`,
+    );
+  return changed.map(({ name }) => name);
+}
+
+class Planner {
+  readonly changes: Change[] = [];
+  readonly #api: Api;
+  readonly #allowsHttpPush: boolean;
+  readonly #toCreate = new Set<string>();
+
+  constructor(api: Api, allowsHttpPush: boolean) {
+    this.#api = api;
+    this.#allowsHttpPush = allowsHttpPush;
+  }
+
+  async schema({ settings: schema }: Wanted<Schema>): Promise<void> {
+    const { name } = schema;
+    checkDefinitionRequest(schema);
+    const { compileSchema, checkEvolution } = await import('../model/schemas/compile.js');
+    compileSchema(schema.type, schema.definition);
+    const current = await unlessMissing(this.#api(C.getSchema, { name }));
+    const [parent, schemaId] = name.split('/schemas/');
+    if (!current) return this.#create(name, () => this.#api(C.createSchema, { parent, schemaId, schema }));
+    if (current.type !== schema.type) throw invalidArgument('Its type differs, and cannot be changed.');
+    // Revisions are few, so one is not spent on the way that an editor saved the file.
+    const [before, after] = [current, schema].map(({ definition }) => definition.replace(/\s+/g, ' ').trim());
+    if (before === after) return;
+    checkEvolution(schema.type, current.definition, schema.definition);
+    this.#update(name, ['definition'], () => this.#api(C.commitSchema, { name, schema }));
+  }
+
+  async topic(wanted: Wanted<Topic>): Promise<void> {
+    const topic = wanted.settings;
+    const { schema, firstRevisionId, lastRevisionId } = topicSettings(topic).schemaSettings ?? {};
+    for (const name of schema
+      ? [schema, ...[firstRevisionId, lastRevisionId].filter(Boolean).map((id) => `${schema}@${id}`)]
+      : []) {
+      await this.#require(name, () => this.#api(C.getSchema, { name }));
+    }
+    const current = await unlessMissing(this.#api(P.getTopic, { topic: topic.name }));
+    if (!current) return this.#create(topic.name, () => this.#api(P.createTopic, topic));
+    const paths = differences({ schema: TopicSchema, rules: TOPIC_FIELDS, check: topicSettings }, wanted, current);
+    this.#update(topic.name, paths, () => this.#api(P.updateTopic, { topic, updateMask: { paths } }));
+  }
+
+  async subscription(wanted: Wanted<Subscription>): Promise<void> {
+    const subscription = wanted.settings;
+    const { name } = subscription;
+    const check = (settings: Subscription) => subscriptionSettings(settings, { allowsHttpPush: this.#allowsHttpPush });
+    if (!subscription.topic) throw invalidArgument('It needs a topic.');
+    const current = await unlessMissing(this.#api(S.getSubscription, { subscription: name }));
+    if (current?.topic === DELETED_TOPIC || current?.detached)
+      throw invalidArgument('It no longer has a topic. Delete it first.');
+    for (const topic of [subscription.topic, subscription.deadLetterPolicy?.deadLetterTopic]) {
+      if (topic) await this.#require(topic, () => this.#api(P.getTopic, { topic }));
+    }
+    if (!current) {
+      check(subscription);
+      return this.#create(name, () => this.#api(S.createSubscription, subscription));
+    }
+    const paths = differences({ schema: SubscriptionSchema, rules: SUBSCRIPTION_FIELDS, check }, wanted, current);
+    this.#update(name, paths, () => this.#api(S.updateSubscription, { subscription, updateMask: { paths } }));
+  }
+
+  async bindings(resource: string, wanted: { role: string; members: string[] }[]): Promise<void> {
+    if (wanted.length === 0) return;
+    const current = this.#toCreate.has(resource)
+      ? []
+      : (await this.#api(IAMPolicy.method.getIamPolicy, { resource })).bindings;
+    for (const { role, members: all } of wanted) {
+      const members = all.filter((member) => !hasGrant(current, role, member));
+      const make = () => changePolicy(this.#api, resource, (bindings) => [...bindings, { role, members }]);
+      if (members.length > 0)
+        this.changes.push({ action: 'grant', resource, detail: `${role} to ${members.join(', ')}`, make });
+    }
+  }
+
+  async #require(name: string, read: () => Promise<unknown>): Promise<void> {
+    if (!this.#toCreate.has(name) && !(await unlessMissing(read())))
+      throw invalidArgument(`${name} is neither declared nor on the server.`);
+  }
+
+  #create(resource: string, make: Change['make']): void {
+    this.#toCreate.add(resource);
+    this.changes.push({ action: 'create', resource, detail: '', make });
+  }
+
+  #update(resource: string, paths: string[], make: Change['make']): void {
+    if (paths.length > 0) this.changes.push({ action: 'update', resource, detail: paths.join(', '), make });
+  }
+}
+
+/** The changes that bring the server to the config, in the order in which to make them. None deletes anything. */
+export async function planChanges(
+  api: Api,
+  config: Config,
+  { allowsHttpPush }: { allowsHttpPush: boolean },
+): Promise<Change[]> {
+  const planner = new Planner(api, allowsHttpPush);
+  const about = (name: string, step: Promise<void>) => step.catch((error) => Promise.reject(placed(name, error)));
+  for (const wanted of config.schemas) await about(wanted.settings.name, planner.schema(wanted));
+  for (const wanted of config.topics) await about(wanted.settings.name, planner.topic(wanted));
+  for (const wanted of config.subscriptions) await about(wanted.settings.name, planner.subscription(wanted));
+  for (const [resource, bindings] of config.bindings) await about(resource, planner.bindings(resource, bindings));
+  return planner.changes;
+}
+
+export async function applyConfig(api: Api, config: Config, host: { allowsHttpPush: boolean }): Promise<void> {
+  for (const change of await planChanges(api, config, host)) await change.make();
+}

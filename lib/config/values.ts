@@ -1,0 +1,102 @@
+// Settings as people write them, in a file or as flags: every scalar may be text, names may be short, and
+// durations have units. They are read into the API's own messages.
+import {
+  type DescField,
+  type DescMessage,
+  fromJson,
+  type JsonValue,
+  type MessageShape,
+  ScalarType,
+} from '@bufbuild/protobuf';
+import { invalidArgument, PubSubError, quote } from '../model/errors.js';
+
+export const isMapping = (value: unknown): value is Record<string, unknown> =>
+  typeof value === 'object' && value !== null && !Array.isArray(value);
+
+export const isBlank = (value: unknown): boolean =>
+  value === undefined || value === null || ['', '~', 'null'].includes(value as string);
+
+/** Prefixes a refusal with where in the input it arose. */
+export function at<Result>(place: string, read: () => Result): Result {
+  try {
+    return read();
+  } catch (error) {
+    throw placed(place, error);
+  }
+}
+
+export const placed = (place: string, error: unknown) =>
+  error instanceof PubSubError ? new PubSubError(error.status, `${quote(place)}: ${error.message}`) : error;
+
+const UNIT_SECONDS: Record<string, number> = { ms: 0.001, s: 1, m: 60, h: 3600, d: 86_400, w: 604_800 };
+
+/** `90`, `90s`, `1h30m` or `7d`. */
+export function parseSeconds(text: string): number {
+  const compact = text.replace(/\s/g, '').replace(/^[\d.]+$/, '$&s');
+  const parts = [...compact.matchAll(/(\d+(?:\.\d+)?)(ms|[smhdw])/g)];
+  if (compact === '' || parts.map(([whole]) => whole).join('') !== compact) {
+    throw invalidArgument(`"${quote(text)}" is not a duration. Write it like 30s, 10m, 12h or 7d.`);
+  }
+  return parts.reduce((total, [, count, unit = '']) => total + Number(count) * (UNIT_SECONDS[unit] ?? 0), 0);
+}
+
+const COLLECTIONS: Record<string, string> = { topic: 'topics', dead_letter_topic: 'topics', schema: 'schemas' };
+
+export const fullName = (project: string, collection: string, id: string): string =>
+  id.startsWith('projects/') ? id : `projects/${project}/${collection}/${id}`;
+
+export const fieldNamed = (schema: DescMessage, key: string): DescField | undefined =>
+  schema.fields.find((field) => field.name === key || field.jsonName === key);
+
+function textOf(value: unknown): string {
+  if (typeof value === 'object')
+    throw invalidArgument('Expected a single value. In YAML, quote text that holds { } [ ] or ": ".');
+  return String(value);
+}
+
+function toJsonValue(field: DescField, value: unknown, project: string): JsonValue {
+  if (field.fieldKind === 'map') {
+    if (!isMapping(value)) throw invalidArgument('Expected keys with values.');
+    return Object.fromEntries(Object.entries(value).map(([key, inner]) => [key, textOf(inner ?? '')]));
+  }
+  if (field.message?.typeName === 'google.protobuf.Duration') return `${parseSeconds(textOf(value)).toFixed(3)}s`;
+  if (field.fieldKind === 'message') return toJsonObject(field.message, value, project);
+  if (field.fieldKind === 'list') return value as JsonValue;
+  const text = textOf(value);
+  if (field.enum) return text.trim().toUpperCase().replaceAll('-', '_');
+  if (field.scalar === ScalarType.BOOL) {
+    if (!/^(true|false|yes|no|on|off)$/i.test(text))
+      throw invalidArgument(`Expected true or false, not "${quote(text)}".`);
+    return /^(true|yes|on)$/i.test(text);
+  }
+  const collection = COLLECTIONS[field.name];
+  if (field.name.endsWith('_seconds')) return parseSeconds(text);
+  return collection ? fullName(project, collection, text) : text;
+}
+
+function toJsonObject(schema: DescMessage, value: unknown, project: string): JsonValue {
+  if (!isMapping(value)) throw invalidArgument('Expected keys with values, or {} for none.');
+  const entries = Object.entries(value).flatMap(([key, inner]) =>
+    at(key, () => {
+      const field = fieldNamed(schema, key);
+      if (!field) throw invalidArgument(`${schema.name} has no such setting.`);
+      return isBlank(inner) ? [] : [[key, toJsonValue(field, inner, project)]];
+    }),
+  );
+  return Object.fromEntries(entries);
+}
+
+export function readSettings<Desc extends DescMessage>(
+  schema: Desc,
+  value: unknown,
+  project: string,
+): MessageShape<Desc> {
+  const json = toJsonObject(schema, value, project);
+  try {
+    return fromJson(schema, json);
+  } catch (error) {
+    throw invalidArgument(
+      `${quote((error as Error).message.replaceAll('google.pubsub.v1.', '').replace(' from JSON', ''))}.`,
+    );
+  }
+}

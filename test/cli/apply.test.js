@@ -1,0 +1,76 @@
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { parse } from 'yaml';
+import { directApi } from '../../lib/api/direct.js';
+import { readConfigFile } from '../../lib/cli/apply.js';
+import { applyConfig } from '../../lib/config/plan.js';
+import { example } from '../support/docs.js';
+import { send } from '../support/http.js';
+import { spawnServer, temporaryFolder } from '../support/process.js';
+import { startWithCommand } from './harness.js';
+
+const MANUAL = example('docs/command-line.md', 'Applying a file', 'yaml');
+
+function saved(text) {
+  const file = join(temporaryFolder(), 'pombo.yaml');
+  writeFileSync(file, text);
+  return file;
+}
+
+test("the manual's file is planned, applied once, and then changes only what differs", async () => {
+  const pombo = await startWithCommand({ project: 'shop' });
+  const actions = async (text, ...flags) =>
+    (await pombo.json('apply', saved(text), ...flags)).map((one) => `${one.action} ${one.detail}`.trim());
+  const first = [...Array(5).fill('create'), expect.stringMatching(/^grant roles\/pubsub.publisher/)];
+  expect([await actions(MANUAL, '--dry-run'), await pombo.world.items()]).toEqual([first, []]);
+  expect(await actions(MANUAL)).toEqual(first);
+  expect(await actions(`\ufeff${MANUAL.replaceAll('\n', '\r\n')}`)).toEqual([]);
+  expect(await actions(JSON.stringify(parse(MANUAL), null, '\t'))).toEqual([]);
+
+  await pombo.updateSubscription('billing', { retainAckedMessages: true });
+  const edited = MANUAL.replace('Seconds: 30', 'Seconds: 1m')
+    .replace('id = 1;', 'id = 1; int32 n = 2;')
+    .replace(/ {2}- name: orders-dead\n {4}topic.*/s, '');
+  expect(await actions(edited)).toEqual(['update definition', 'update ack_deadline_seconds']);
+  expect(await pombo.getSubscription('billing')).toMatchObject({
+    ackDeadlineSeconds: 60,
+    retainAckedMessages: true,
+    labels: { tier: '1' },
+  });
+  expect((await pombo.getSubscription('orders-dead')).expirationPolicy.ttl).toBe(null);
+});
+
+test.each([
+  [
+    (text) => text.replace('ackDeadlineSeconds', 'ackDeadline'),
+    'subscriptions[0] (billing): ackDeadline: Subscription has no such setting.',
+  ],
+  [(text) => text.replace('Seconds: 30', 'Seconds: 5'), 'ack_deadline=5'],
+  [
+    (text) => text.replace('deadLetterTopic: orders-dead', 'deadLetterTopic: typo'),
+    'topics/typo is neither declared nor on the server',
+  ],
+  [
+    (text) => text.replace('topic: orders\n', 'topic: orders\n    filter: attributes:a\n'),
+    'Its filter differs, and cannot be changed',
+  ],
+  [(text) => text.replace('string id', 'int32 id'), 'incompatible'],
+  [(text) => text.replace('pubsub.publisher', 'publisher'), 'roles/publisher'],
+  [(text) => `${text}  - name: billing\n`, 'declared twice'],
+  [(text) => `${text}topics: []\n`, 'not valid YAML'],
+  [(text) => `${text}queues: []\n`, 'queues: Expected one of'],
+])('mistake %# is named, and nothing in the file is applied', async (spoil, cause) => {
+  const pombo = await startWithCommand();
+  const apply = async (text) =>
+    applyConfig(directApi(pombo.context), readConfigFile(saved(text), 'test'), pombo.context);
+  await apply(MANUAL);
+  const before = await pombo.world.items();
+  await expect(apply(spoil(MANUAL.replace('topics:\n', 'topics:\n  - name: fresh\n')))).rejects.toThrow(cause);
+  expect(await pombo.world.items()).toEqual(before);
+});
+
+test('serve --config has applied the file by the time that it listens', async () => {
+  const server = await spawnServer(['--in-memory', '--config', saved(MANUAL)]);
+  expect((await send(server.url, 'GET', '/v1/projects/shop/subscriptions')).body.subscriptions).toHaveLength(2);
+});

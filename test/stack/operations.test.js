@@ -1,0 +1,68 @@
+import { expect, test } from 'vitest';
+import { MINUTE } from '../support/clock.js';
+import { runPombo } from '../support/process.js';
+import { deployForEachTest } from './fixture.js';
+
+let deployment;
+let admin;
+let actingAs;
+deployForEachTest((deployed) => {
+  ({ deployment, pombo: admin, actingAs } = deployed);
+}, 'test/stack/user-app.js');
+
+async function runAs(role, command) {
+  const result = await runPombo([...command.split(' '), '--stack', 'Pombo'], actingAs(role)).exited;
+  expect(result).toMatchObject({ code: 0 });
+  return result.stdout;
+}
+
+test("the construct's config is applied at deployment, and its grant lets a role use the commands", async () => {
+  for (const type of ['Create', 'Update', 'Delete']) {
+    expect(await deployment.runCustomResource(type)).toMatchObject({
+      Status: 'SUCCESS',
+      RequestId: 'request',
+      contentType: undefined,
+    });
+  }
+  await runAs('Worker', 'topics publish orders --message 42 --project shop --as-role');
+  expect(await runAs('Worker', 'subscriptions pull billing --auto-ack --project shop --as-role')).toContain('42');
+
+  const Config = JSON.stringify({ project: 'shop', subscriptions: [{ name: 'other', topic: 'missing' }] });
+  expect(await deployment.runCustomResource('Update', { Config })).toMatchObject({
+    Status: 'FAILED',
+    Reason: expect.stringContaining('topics/missing'),
+  });
+  expect(deployment.logLines.splice(0).join()).toContain('could not be applied');
+});
+
+test('an operator creates, publishes, inspects, redrives and pulls with --stack', async () => {
+  await runAs('Operator', 'topics create orders a%41b');
+  await runAs('Operator', 'subscriptions create billing --topic orders');
+  await admin.createSubscription('morgue', 'a%41b');
+  await runAs(
+    'Operator',
+    `topics publish a%41b --message ${Buffer.from(crypto.getRandomValues(new Uint8Array(900))).toString('hex')}`,
+  );
+  expect(await runAs('Operator', 'subscriptions peek morgue --limit 5')).toContain('waiting');
+  await runAs('Operator', 'subscriptions redrive morgue --topic orders');
+  expect(await runAs('Operator', 'subscriptions stats billing')).toMatch(/Waiting +1/);
+});
+
+test('the schedule records the metrics that the alarm watches', async () => {
+  await admin.createPair();
+  await admin.publish('orders', ['a', 'b']);
+  deployment.advance(5 * MINUTE);
+  await deployment.runSchedules();
+  const records = () => deployment.logLines.filter((line) => line.includes('_aws')).map((line) => JSON.parse(line));
+  await expect.poll(records).toHaveLength(2);
+  const [overall, own] = records();
+  expect(own).toMatchObject({ subscription: admin.subscription('billing'), UnackedMessages: 2 });
+  const alarms = deployment.stack.ofType('AWS::CloudWatch::Alarm');
+  const { Namespace, MetricName, Dimensions } = alarms.find(({ id }) => id.includes('Stuck'));
+  expect(overall._aws.CloudWatchMetrics).toMatchObject([
+    { Namespace, Dimensions: [Dimensions.map(({ Name }) => Name)] },
+  ]);
+  expect([overall.service, overall[MetricName] >= 300]).toEqual([Dimensions[0].Value, true]);
+  const watched = alarms.map(({ Metrics }) => Metrics?.filter((one) => one.MetricStat).length ?? 1);
+  expect([watched, deployment.stack.ofType('AWS::CloudWatch::Dashboard').length]).toEqual([[7, 6, 4, 1, 2], 1]);
+});
