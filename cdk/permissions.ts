@@ -20,7 +20,7 @@ const PUBLISHING: TableAccess = {
 
 /** Forwarding a dead letter is a publish. */
 const CONSUMING = combine(PUBLISHING, {
-  read: ['entry', 'body'],
+  read: ['entry', 'body', 'projectPolicy'],
   dueIndex: true,
   write: { PutItem: ['resource'], DeleteItem: ['entry'] },
 });

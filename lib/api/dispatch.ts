@@ -5,7 +5,7 @@ import { linkedController, SECOND_MS } from '../model/clock.js';
 import { untilEitherEnds } from '../model/concurrency.js';
 import { hasStatus, quote } from '../model/errors.js';
 import type { Caller } from '../model/policy.js';
-import { demand } from '../service/access.js';
+import { changesAccess, demand } from '../service/access.js';
 import type { Call, Context } from '../service/context.js';
 import { callerOfKey } from './authentication.js';
 import type { Method, StreamMethod, UnaryMethod } from './methods.js';
@@ -55,11 +55,11 @@ export function dispatch(
     await authorize(context, method, request);
     const reply = await method.handle(context, request, call);
     const { rpc, access } = method;
-    if (context.caller && access !== 'none' && CHANGES.test(rpc.name)) {
+    if (access !== 'none' && CHANGES.test(rpc.name) && (context.caller || changesAccess(access(request)[0]))) {
       const { name } = request as { name?: string };
       context.log.info('A change was made.', {
         method: rpc.name,
-        caller: context.caller.member,
+        caller: context.caller?.member ?? null,
         resource: quote(name || access(request)[1]),
       });
     }

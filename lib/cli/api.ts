@@ -52,7 +52,7 @@ export function apiOn(connection: Connection): Api {
       if (signal?.aborted) throw error;
       throw new CommandError(
         `Cannot reach ${connection.address}: ${error.cause?.message || error.cause?.code || error.message}.`,
-        'UNREACHABLE',
+        /SELF_SIGNED|UNABLE_TO_(VERIFY|GET_ISSUER)/.test(error.cause?.code) ? 'UNTRUSTED' : 'UNREACHABLE',
       );
     });
     if (!response.ok) throw await toError(response, connection.address);

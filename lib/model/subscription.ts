@@ -34,6 +34,8 @@ export interface SubscriptionRecord extends BacklogOwner<Subscription> {
   isFilling?: boolean | undefined;
   /** Archives that are being filled from the backlog, and must get a message before it is acked. */
   copyingTo?: string[] | undefined;
+  /** Who named the dead-letter topic, unless policies do not bind them. Dead letters are published on their behalf. */
+  forwardsAs?: string | undefined;
   /** When a policy last changed so as to make waiting messages ready sooner. */
   hastenedAtMs?: number | undefined;
 }

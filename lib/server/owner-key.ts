@@ -8,9 +8,9 @@ import { StartupError } from './startup-error.js';
 
 const OWNER = 'projects/pombo/serviceAccounts/owner';
 
-/** Gives embedded data its first administrator. The file comes first, so that no account exists whose key was lost. */
-export async function ensureOwner(context: Context, keyFile: string): Promise<void> {
-  if (await context.store.accounts.get(OWNER)) return;
+/** Gives embedded data its first administrator, and says whether it had to. The file is written before the account. */
+export async function ensureOwner(context: Context, keyFile: string): Promise<boolean> {
+  if (await context.store.accounts.get(OWNER)) return false;
   const { fileText, key } = await newAccountKey(OWNER);
   try {
     // Made afresh, since an existing file would keep its permissions.
@@ -20,4 +20,5 @@ export async function ensureOwner(context: Context, keyFile: string): Promise<vo
     throw new StartupError(`Cannot write the administrator's key: ${(error as Error).message}`);
   }
   await createAccount(context, create(AccountSchema, { name: OWNER, administrator: true, keys: [key] }));
+  return true;
 }

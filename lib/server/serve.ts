@@ -79,15 +79,23 @@ export async function serve(options: ServeOptions): Promise<Listener & { require
   const keyFile = requireAuth && stack === undefined ? ownerKeyFile(options) : undefined;
   const backend = await (stack === undefined ? openEmbedded(options.dataDir) : openStack(stack));
   try {
-    if (keyFile) await ensureOwner(backend.context, keyFile);
+    const wroteKey = keyFile !== undefined && (await ensureOwner(backend.context, keyFile));
     if (options.config) await applyConfig(directApi(backend.context), options.config, backend.context);
-    const listener = await listen(backend.context, {
-      ...options,
-      requireAuth,
-      issuer: backend.issuer ?? options.issuer,
-    });
+    const listener = await listen(
+      { ...backend.context, protectsAccess: stack !== undefined },
+      {
+        ...options,
+        requireAuth,
+        issuer: backend.issuer ?? options.issuer,
+      },
+    );
     backend.start?.(listener.issuer);
-    return { ...listener, requiresAuth: requireAuth, keyFile, close: () => listener.close().then(backend.close) };
+    return {
+      ...listener,
+      requiresAuth: requireAuth,
+      keyFile: wroteKey ? keyFile : undefined,
+      close: () => listener.close().then(backend.close),
+    };
   } catch (error) {
     await backend.close();
     throw error;

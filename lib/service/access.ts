@@ -28,17 +28,29 @@ export async function readPolicyHolder(context: Context, name: string): Promise<
   return record && isVisible(record as Owner, context.clock.nowMs()) ? record : undefined;
 }
 
+const placeOf = (permission: string, name: string) =>
+  `${permission === 'pubsub.topics.detachSubscription' ? 'the topic of ' : ''}${quote(name)}`;
+
 // The same words whether or not the resource exists.
 const denied = (permission: string, name: string) =>
   new PubSubError(
     'PERMISSION_DENIED',
-    `User not authorized to perform this action. It needs ${permission}${name ? ` on ${quote(name)}, which may not exist` : ''}.`,
+    `User not authorized to perform this action. It needs ${permission}${name ? ` on ${placeOf(permission, name)}, which may not exist` : ''}.`,
     { info: { reason: 'IAM_PERMISSION_DENIED', metadata: { permission } } },
   );
+
+export const changesAccess = (permission: Permission) =>
+  /\.setIamPolicy$|^iam\.serviceAccounts\.(create|update|delete)$|^pombo\.pushKeys\./.test(permission);
 
 /** Refuses unless the resource's policy, or its project's, gives the caller the permission. */
 export async function demand(context: Context, permission: Permission, name: string): Promise<void> {
   const { caller, store } = context;
+  if (!caller && context.protectsAccess && changesAccess(permission)) {
+    throw new PubSubError(
+      'PERMISSION_DENIED',
+      "An anonymous server does not change a stack's accounts, policies or push key. Use `pombo --stack`.",
+    );
+  }
   if (!caller || caller.isAdministrator) return;
   if (!permission.startsWith('pubsub.')) throw denied(permission, '');
   let project = projectOf(name);

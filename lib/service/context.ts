@@ -24,6 +24,8 @@ export interface Context extends Base {
   validators: Validators;
   /** True on embedded data only. */
   allowsHttpPush: boolean;
+  /** Set where anonymous callers reach a deployed stack's data. They must not give themselves a way in by its API. */
+  protectsAccess?: boolean;
   /** During a call to a server that asks for credentials. */
   caller?: Caller;
 }

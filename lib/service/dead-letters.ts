@@ -4,6 +4,7 @@ import type { Delivery } from '../model/delivery.js';
 import { hasStatus, notFound } from '../model/errors.js';
 import type { MessageContent } from '../model/messages.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
+import { demand } from './access.js';
 import type { Context } from './context.js';
 import { admit, storeMessages } from './publish.js';
 import { settle } from './settling.js';
@@ -16,16 +17,26 @@ export const FORWARDING_LEASE_MS = 30 * SECOND_MS;
  * not take is delivered again. If storage fails, the lease runs out and forwarding is tried afresh.
  */
 export async function forward(context: Context, subscription: SubscriptionRecord, letters: Delivery[]): Promise<void> {
+  if (letters.length === 0) return;
   const { name, deadLetterPolicy } = subscription.settings;
   const topicName = deadLetterPolicy?.deadLetterTopic ?? '';
   const topic = await context.store.topics.get(topicName).then((found) => (found?.creatingSinceMs ? undefined : found));
+  const member = subscription.forwardsAs;
+  const permitted =
+    member &&
+    demand(
+      { ...context, caller: { member, isAdministrator: false }, justRead: undefined },
+      'pubsub.topics.publish',
+      topicName,
+    );
   const copies = new Map<Delivery, MessageContent>();
   for (const letter of letters) {
     try {
+      await permitted;
       if (!topic) throw notFound(topicName);
       for (const copy of await admit(context, topic, [deadLetterCopy(name, letter)])) copies.set(letter, copy);
     } catch (error) {
-      if (!hasStatus(error, 'NOT_FOUND', 'INVALID_ARGUMENT')) throw error;
+      if (!hasStatus(error, 'NOT_FOUND', 'INVALID_ARGUMENT', 'PERMISSION_DENIED')) throw error;
       context.log.warn('The dead-letter topic refused a message, which stays in its subscription.', {
         subscription: name,
         messageId: String(letter.batch.firstMessageId + letter.index),

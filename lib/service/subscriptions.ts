@@ -61,6 +61,8 @@ async function checkReferences(context: Context, settings: Subscription, before?
   await requireTopic(context, name);
 }
 
+const boundMember = ({ caller }: Context) => (caller?.isAdministrator ? undefined : caller?.member);
+
 const pushConfigText = (settings: Subscription | undefined) =>
   toJsonString(PushConfigSchema, create(PushConfigSchema, settings?.pushConfig));
 
@@ -78,6 +80,7 @@ export async function createSubscription(context: Context, request: Subscription
       revision: 0,
       settings,
       topicUid: topic.uid,
+      forwardsAs: settings.deadLetterPolicy && boundMember(context),
       backlogId: newUid(),
       archiveId: settings.retainAckedMessages ? newUid() : undefined,
       creatingSinceMs: nowMs,
@@ -135,8 +138,11 @@ function changeSettings(context: Context, name: string, change: (settings: Subsc
     const changesTo = (record: SubscriptionRecord) => {
       const settings = subscriptionSettings(change(record.settings), context);
       const hastens = mayHasten(deliveryRules(record.settings), deliveryRules(settings));
+      const keepsTopic =
+        settings.deadLetterPolicy?.deadLetterTopic === record.settings.deadLetterPolicy?.deadLetterTopic;
       return {
         settings,
+        forwardsAs: keepsTopic ? record.forwardsAs : boundMember(context),
         archiveId: settings.retainAckedMessages ? record.archiveId : undefined,
         expiredUntilMs: subscriptionCutoffMs(record, topic, nowMs),
         archiveExpiredUntilMs: archiveCutoffMs(record, topic, nowMs),

@@ -140,7 +140,9 @@ test("a call that names another project's resource needs a permission there too"
     await pombo.grant(resource, { app: role });
     await app(rpc, request);
   }
-  expect(pombo.world.notices.filter(({ message }) => message === 'A change was made.').at(0)).toMatchObject({
+  expect(
+    pombo.world.notices.filter(({ message, caller }) => caller && message === 'A change was made.').at(0),
+  ).toMatchObject({
     method: 'CreateSubscription',
     caller: `serviceAccount:${emailOf('app')}`,
     resource: mine,
@@ -238,11 +240,36 @@ test.each([
   expect(JSON.stringify(pombo.world.notices)).not.toContain('private');
 });
 
+test('dead letters are forwarded only while whoever named their topic may publish to it', async () => {
+  const pombo = await startGuarded();
+  const app = await pombo.actAs('app');
+  await pombo.createPair();
+  const settings = await pombo.createMorgue(5);
+  await pombo.grant(BILLING, { app: 'editor' });
+  await pombo.grant(pombo.topic('dead'), { app: 'publisher' });
+  const updateMask = { paths: ['dead_letter_policy'] };
+  await app(S.updateSubscription, { subscription: { name: BILLING, ...settings }, updateMask });
+  await pombo.grant(pombo.topic('dead'), {});
+  await pombo.publish('orders', ['poison']);
+  async function failRepeatedly() {
+    for (let round = 0; round < 7; round++) {
+      await pombo.pullNow('billing');
+      pombo.clock.advance(60 * SECOND);
+    }
+    return (await pombo.pullNow('morgue')).length;
+  }
+  expect(await failRepeatedly()).toBe(0);
+  await pombo.grant(pombo.topic('dead'), { app: 'publisher' });
+  expect(await failRepeatedly()).toBe(1);
+});
+
 test("with --require-auth and TLS, the owner's key makes an account whose key works in Google's client", async () => {
   const folder = temporaryFolder();
   const { flags, certFile } = createCertificate();
   const args = ['--data-dir', folder, '--require-auth', ...flags];
-  await (await spawnServer(args)).stop('SIGTERM');
+  const startAndStop = async () => (await (await spawnServer(args)).stop('SIGTERM')).stdout;
+  expect(await startAndStop()).toContain('key was written');
+  expect(await startAndStop()).not.toContain('key was written');
   const server = await spawnServer(args);
   const env = { NODE_EXTRA_CA_CERTS: certFile, GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: certFile };
   const [ownerKey, firstKey, secondKey] = ['owner-key.json', 'first.json', 'second.json'].map((name) =>

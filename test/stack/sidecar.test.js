@@ -1,5 +1,9 @@
 import { randomBytes } from 'node:crypto';
 import { expect, onTestFinished, test } from 'vitest';
+import { apiOn } from '../../lib/cli/api.js';
+import { IAMPolicy } from '../../lib/model/gen/google/iam/v1/iam_policy_pb.js';
+import { Accounts } from '../../lib/model/gen/pombo/v1/accounts_pb.js';
+import { Operations } from '../../lib/model/gen/pombo/v1/pombo_pb.js';
 import { expectRefusal } from '../support/assertions.js';
 import { Client, clientOptions, texts } from '../support/google.js';
 import { runPombo, spawnServer } from '../support/process.js';
@@ -55,4 +59,17 @@ test.each([
 ])('serve %j refuses to start', async (args, cause) => {
   const { code, stderr } = await runPombo(['serve', '--port', '0', ...args], actingAs('Sidecar')).exited;
   expect([code, stderr.trimEnd().split('\n')]).toEqual([1, [expect.stringContaining(cause)]]);
+});
+
+test("an anonymous sidecar does not change the stack's accounts, policies or push key", async () => {
+  const { url } = await spawnServer(['--stack', 'Pombo', '--allow-anonymous'], actingAs('Sidecar'));
+  await lambdas.createPair();
+  const api = apiOn({ address: url, send: ({ path, ...request }) => fetch(url + path, request) });
+  const calls = [
+    [Accounts.method.createAccount, { name: 'projects/test/serviceAccounts/anyone', administrator: true }],
+    [IAMPolicy.method.setIamPolicy, { resource: 'projects/test', policy: {} }],
+    [IAMPolicy.method.setIamPolicy, { resource: lambdas.topic('orders'), policy: {} }],
+    [Operations.method.rotatePushKey, {}],
+  ];
+  for (const call of calls) await expect(api(...call)).rejects.toThrow('An anonymous server does not change');
 });
