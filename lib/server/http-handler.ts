@@ -8,9 +8,10 @@ import { payloadTooLarge } from '../model/errors.js';
 import { MAX_REQUEST_BYTES } from '../model/limits.js';
 import type { Context } from '../service/context.js';
 import type { Calls } from './calls.js';
+import { consoleAsset } from './console-assets.js';
 import { checkOrigin } from './origin-guard.js';
 
-function readBody(request: IncomingMessage, signal: AbortSignal): Promise<Buffer> {
+export function readBody(request: IncomingMessage, signal: AbortSignal): Promise<Buffer> {
   return new Promise((resolve, reject) => {
     const chunks: Buffer[] = [];
     let bytes = 0;
@@ -45,6 +46,8 @@ export function httpHandler(context: Context, calls: Calls, host: HttpHost): Req
     if (rawPath === '/healthz' && ['GET', 'HEAD'].includes(method)) return jsonResponse(200, '{"status":"SERVING"}');
     if (rawPath.startsWith('/.well-known/') && method === 'GET')
       return handleDiscovery(context, host.issuer(), rawPath);
+    const asset = await consoleAsset(method, rawPath);
+    if (asset) return asset;
     const contentEncoding = request.headers['content-encoding'];
     return handleRest(
       context,

@@ -1,0 +1,54 @@
+import { encodeName } from './names.js';
+import type { Collection, Pairs, Resources } from './types.js';
+
+export class ApiError extends Error {
+  readonly httpStatus: number;
+
+  constructor(message: string, httpStatus: number) {
+    super(message);
+    this.httpStatus = httpStatus;
+  }
+}
+
+interface CallOptions {
+  verb?: string;
+  query?: Pairs;
+  body?: object;
+}
+
+export async function call<Reply>(method: string, name: string, options: CallOptions = {}): Promise<Reply> {
+  const { verb, query, body } = options;
+  const url = `v1/${encodeName(name)}${verb ? `:${verb}` : ''}${query ? `?${new URLSearchParams(query)}` : ''}`;
+  const headers = { 'content-type': 'application/json' };
+  const response = await fetch(url, { method, headers, body: JSON.stringify(body), cache: 'no-store' }).catch(() => {
+    throw new Error('Cannot reach the server. Check that it is still running.');
+  });
+  const reply = await response.json().catch(() => undefined);
+  if (response.ok && reply) return reply;
+  // API Gateway's own refusals have a bare `message`.
+  const message = reply?.error?.message ?? reply?.message ?? `The server answered with HTTP ${response.status}.`;
+  throw new ApiError(message, response.status);
+}
+
+export const get = <Reply>(name: string, verb?: string, query?: Pairs) => call<Reply>('GET', name, { verb, query });
+export const post = <Reply>(name: string, verb: string, body: object = {}) => call<Reply>('POST', name, { verb, body });
+
+export async function allPages<Item>(name: string, field: string, { verb, query }: CallOptions = {}): Promise<Item[]> {
+  const items: Item[] = [];
+  let pageToken = '';
+  do {
+    const page = await get<Record<string, unknown>>(name, verb, { ...query, pageSize: '1000', pageToken });
+    items.push(...((page[field] ?? []) as Item[]));
+    pageToken = String(page.nextPageToken ?? '');
+  } while (pageToken);
+  return items;
+}
+
+export const list = <Kind extends Collection>(parent: string, collection: Kind) =>
+  allPages<Resources[Kind]>(`${parent}/${collection}`, collection);
+
+/** Sends only the settings that differ, so that an edit leaves other people's changes alone. */
+export async function update(name: string, noun: string, before: Record<string, unknown>, after: typeof before) {
+  const changed = Object.keys(after).filter((key) => JSON.stringify(before[key]) !== JSON.stringify(after[key]));
+  if (changed.length > 0) await call('PATCH', name, { body: { [noun]: after, updateMask: changed.join(',') } });
+}

@@ -1,0 +1,38 @@
+// Message data, between base64 and what people read and type.
+import { parse, stringify } from 'lossless-json';
+
+export const fromBase64 = (data: string) => Uint8Array.from(atob(data), (character) => character.charCodeAt(0));
+
+export const textToBase64 = (text: string) =>
+  btoa(Array.from(new TextEncoder().encode(text), (byte) => String.fromCharCode(byte)).join(''));
+
+export function asText(bytes: Uint8Array): string | undefined {
+  try {
+    // Streaming forgives a last character that Peek cut in half.
+    const text = new TextDecoder('utf-8', { fatal: true }).decode(bytes, { stream: true });
+    return /[^\P{Cc}\n\r\t]/u.test(text) ? undefined : text;
+  } catch {
+    return undefined;
+  }
+}
+
+/** Indented, with 64-bit numbers intact. */
+export function asJson(bytes: Uint8Array): string | undefined {
+  try {
+    return stringify(parse(asText(bytes) ?? ''), undefined, 2);
+  } catch {
+    return undefined;
+  }
+}
+
+const ROW_BYTES = 16;
+
+export function asHex(bytes: Uint8Array): string {
+  const hex = (value: number, width: number) => value.toString(16).padStart(width, '0');
+  return Array.from({ length: Math.ceil(bytes.length / ROW_BYTES) }, (_, index) => {
+    const row = [...bytes.subarray(index * ROW_BYTES, (index + 1) * ROW_BYTES)];
+    const codes = row.map((byte) => hex(byte, 2)).join(' ');
+    const letters = row.map((byte) => (byte >= 32 && byte < 127 ? String.fromCharCode(byte) : '.')).join('');
+    return `${hex(index * ROW_BYTES, 6)}  ${codes.padEnd(ROW_BYTES * 3)} ${letters}`;
+  }).join('\n');
+}

@@ -1,0 +1,37 @@
+import type { Stats } from './types.js';
+
+const UNIT_SECONDS = { d: 86_400, h: 3600, m: 60, s: 1 };
+const UNITS = Object.entries(UNIT_SECONDS);
+
+/** `604800s` as `7d`, losing nothing. */
+export function formatDuration(duration: string | undefined): string {
+  if (!duration) return '';
+  const seconds = Number.parseFloat(duration);
+  const [unit, size] = UNITS.find(([, size]) => seconds >= size && seconds % size === 0) ?? ['s', 1];
+  return `${seconds / size}${unit}`;
+}
+
+export function parseDuration(text: string): string | undefined {
+  if (!text) return undefined;
+  const [, amount, unit] = /^(\d+(?:\.\d+)?) ?([dhms])$/.exec(text) ?? [];
+  if (!unit) throw new Error(`"${text}" is not a duration. Write one like 30s, 10m, 12h or 7d.`);
+  return `${Number((Number(amount) * UNIT_SECONDS[unit as keyof typeof UNIT_SECONDS]).toFixed(3))}s`;
+}
+
+export function formatAge(duration: string): string {
+  const seconds = Number.parseFloat(duration);
+  const [unit, size] = UNITS.find(([, size]) => seconds >= 2 * size) ?? ['s', 1];
+  return `${Math.floor(seconds / size)}${unit}`;
+}
+
+export const formatTime = (time: string) =>
+  new Date(time).toLocaleString(undefined, { dateStyle: 'medium', timeStyle: 'medium' });
+
+export const plural = (count: number, noun: string) => `${count.toLocaleString()} ${noun}${count === 1 ? '' : 's'}`;
+export const capitalized = (text: string) => text.charAt(0).toUpperCase() + text.slice(1);
+
+export const unackedIn = ({ waiting = 0, leased = 0, backingOff = 0 }: Stats) => waiting + leased + backingOff;
+export const qualified = ({ atLeast }: Stats, figure: string) => (atLeast ? `at least ${figure}` : figure);
+export const formatUnacked = (stats: Stats) => qualified(stats, unackedIn(stats).toLocaleString());
+export const formatOldest = (stats: Stats) =>
+  stats.oldestUnackedAge ? qualified(stats, formatAge(stats.oldestUnackedAge)) : '–';

@@ -1,0 +1,25 @@
+import { call } from '../api.js';
+import { idOf, NOUNS, parentOf } from '../names.js';
+import { goTo } from '../route.js';
+import type { Collection } from '../types.js';
+import { ConfirmButton } from '../ui/dialog.js';
+
+const CONSEQUENCES: Record<Collection, string> = {
+  topics: 'Its subscriptions keep what they hold, and get nothing more, even from a new topic of this name.',
+  subscriptions: 'All its messages are dropped.',
+  snapshots: 'No subscription can seek to it any more.',
+  schemas: 'All its revisions go, and topics that use it refuse every publish until they are edited.',
+};
+
+export function DeleteButton({ name, collection }: { name: string; collection: Collection }) {
+  async function remove() {
+    await call('DELETE', name);
+    goTo(`${parentOf(name)}/${collection}`);
+    return `Deleted ${idOf(name)}.`;
+  }
+  return (
+    <ConfirmButton action="Delete" title={`Delete the ${NOUNS[collection]} ${idOf(name)}?`} onSubmit={remove}>
+      {CONSEQUENCES[collection]} This cannot be undone.
+    </ConfirmButton>
+  );
+}

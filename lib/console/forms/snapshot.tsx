@@ -1,0 +1,26 @@
+import { fullName } from '../names.js';
+import type { Snapshot } from '../types.js';
+import { ResourceField } from '../ui/fields.js';
+import type { FormValues } from '../ui/form-values.js';
+import { SaveButton } from './save.js';
+
+export function SaveSnapshotButton({
+  parent,
+  source,
+  existing,
+}: {
+  parent: string;
+  source?: string;
+  existing?: Snapshot;
+}) {
+  const fixedSettings = (values: FormValues) => ({
+    subscription: fullName(parent, 'subscriptions', values.text('source')),
+  });
+  return (
+    <SaveButton parent={parent} collection="snapshots" existing={existing} fixedSettings={fixedSettings}>
+      {!existing && (
+        <ResourceField name="source" label="Subscription" parent={parent} collection="subscriptions" initial={source} />
+      )}
+    </SaveButton>
+  );
+}

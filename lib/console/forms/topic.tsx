@@ -1,0 +1,60 @@
+import { post } from '../api.js';
+import { formatDuration } from '../format.js';
+import { fullName, idOf } from '../names.js';
+import type { Topic } from '../types.js';
+import { DialogButton, FormDialog } from '../ui/dialog.js';
+import { DataField, PairsField, ResourceField, SelectField, TextField, Toggle } from '../ui/fields.js';
+import type { FormValues } from '../ui/form-values.js';
+import { SaveButton } from './save.js';
+import { ENCODINGS } from './schema.js';
+
+export function SaveTopicButton({ parent, existing }: { parent: string; existing?: Topic }) {
+  const bound = existing?.schemaSettings;
+  const settings = (values: FormValues) => ({
+    messageRetentionDuration: values.duration('retention'),
+    schemaSettings: values.isOn('hasSchema')
+      ? {
+          schema: fullName(parent, 'schemas', values.text('schema')),
+          encoding: values.text('encoding'),
+          firstRevisionId: values.text('first'),
+          lastRevisionId: values.text('last'),
+        }
+      : null,
+  });
+  return (
+    <SaveButton parent={parent} collection="topics" existing={existing} settings={settings}>
+      <TextField
+        name="retention"
+        label="Retain messages for"
+        placeholder="Off"
+        hint="10m to 31d. Any subscription, even a later one, can replay them."
+        initial={formatDuration(existing?.messageRetentionDuration)}
+      />
+      <Toggle name="hasSchema" label="Check messages against a schema" initial={bound}>
+        <div class="columns">
+          <ResourceField name="schema" label="Schema" parent={parent} collection="schemas" initial={bound?.schema} />
+          <SelectField name="encoding" label="Encoding" options={ENCODINGS} initial={bound?.encoding} />
+          <TextField name="first" label="First revision" placeholder="The oldest" initial={bound?.firstRevisionId} />
+          <TextField name="last" label="Last revision" placeholder="The newest" initial={bound?.lastRevisionId} />
+        </div>
+      </Toggle>
+    </SaveButton>
+  );
+}
+
+export function PublishButton({ topic }: { topic: string }) {
+  async function publish(values: FormValues) {
+    const message = { data: values.data(), attributes: values.pairs('attributes'), orderingKey: values.raw('key') };
+    const { messageIds } = await post<{ messageIds: string[] }>(topic, 'publish', { messages: [message] });
+    return `Published message ${messageIds[0]}.`;
+  }
+  return (
+    <DialogButton label="Publish" tone="primary">
+      <FormDialog title={`Publish to ${idOf(topic)}`} action="Publish" onSubmit={publish}>
+        <DataField />
+        <PairsField name="attributes" noun="Attribute" />
+        <TextField name="key" label="Ordering key" hint="Ordered subscriptions deliver a key's messages in order." />
+      </FormDialog>
+    </DialogButton>
+  );
+}

@@ -1,0 +1,46 @@
+// Places topics and subscriptions on a grid. Dead-letter topics stand to the right of what feeds them.
+import type { Subscription } from '../types.js';
+
+export interface GraphNode {
+  name: string;
+  column: number;
+  row: number;
+  subscription?: Subscription;
+}
+
+export interface GraphEdge {
+  from: GraphNode;
+  to: GraphNode;
+  isDeadLetter: boolean;
+}
+
+export function layOut(topics: string[], subscriptions: Subscription[]): { nodes: GraphNode[]; edges: GraphEdge[] } {
+  const nodes = new Map<string, GraphNode>();
+  const edges: GraphEdge[] = [];
+  const freeRows: number[] = [];
+
+  function placeTopic(name: string, column: number, wantedRow: number): GraphNode {
+    const known = nodes.get(name);
+    if (known) return known;
+    const own = subscriptions.filter(({ topic }) => topic === name);
+    const top = Math.max(wantedRow, freeRows[column] ?? 0);
+    const rows = Math.max(own.length, 1);
+    freeRows[column] = top + rows;
+    const topic = { name, column, row: top + (rows - 1) / 2 };
+    nodes.set(name, topic);
+    for (const [index, subscription] of own.entries()) {
+      const node = { name: subscription.name, column: column + 1, row: top + index, subscription };
+      nodes.set(node.name, node);
+      if (!subscription.detached) edges.push({ from: topic, to: node, isDeadLetter: false });
+      const target = subscription.deadLetterPolicy?.deadLetterTopic;
+      if (target) edges.push({ from: node, to: placeTopic(target, column + 2, node.row), isDeadLetter: true });
+    }
+    return topic;
+  }
+
+  const deadLetterTopics = new Set(subscriptions.map(({ deadLetterPolicy }) => deadLetterPolicy?.deadLetterTopic));
+  const names = [...topics, ...subscriptions.map(({ topic }) => topic)];
+  // The second pass finds those that only a cycle of dead-letter topics leads to.
+  for (const name of [...names.filter((name) => !deadLetterTopics.has(name)), ...names]) placeTopic(name, 0, 0);
+  return { nodes: [...nodes.values()], edges };
+}

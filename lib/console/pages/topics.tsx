@@ -1,0 +1,102 @@
+import { allPages } from '../api.js';
+import { formatDuration } from '../format.js';
+import { DeleteButton } from '../forms/delete.js';
+import { ENCODINGS } from '../forms/schema.js';
+import { SaveSubscriptionButton } from '../forms/subscription.js';
+import { PublishButton, SaveTopicButton } from '../forms/topic.js';
+import { useList, useLoad, useResource } from '../loading.js';
+import { idOf, parentOf } from '../names.js';
+import type { Topic } from '../types.js';
+import { Await, Empty } from '../ui/feedback.js';
+import { Card, chips, Facts, Page, ResourceLink, ResourceTable, Tabs } from '../ui/layout.js';
+import { Permissions } from './permissions.js';
+
+const retentionOf = (topic: Topic) => formatDuration(topic.messageRetentionDuration);
+const schemaOf = ({ schemaSettings: bound }: Topic) =>
+  bound && (
+    <>
+      <ResourceLink name={bound.schema} /> <span class="badge">{ENCODINGS[bound.encoding]}</span>
+    </>
+  );
+
+export function TopicsPage({ parent }: { parent: string }) {
+  return (
+    <Page title="Topics" subtitle="Where publishers send messages." actions={<SaveTopicButton parent={parent} />}>
+      <Await loaded={useList(parent, 'topics')}>
+        {(topics) =>
+          topics.length > 0 ? (
+            <ResourceTable
+              items={topics}
+              columns={{ Schema: schemaOf, Retention: retentionOf, Labels: ({ labels }) => chips(labels) }}
+            />
+          ) : (
+            <Empty title="No topics yet" command="pombo topics create orders">
+              A topic names a stream of events, such as orders. It hands each message to every one of its subscriptions.
+            </Empty>
+          )
+        }
+      </Await>
+    </Page>
+  );
+}
+
+function Details({ topic }: { topic: Topic }) {
+  const { name, schemaSettings: bound } = topic;
+  const subscriptions = useLoad(name, () => allPages<string>(`${name}/subscriptions`, 'subscriptions'));
+  return (
+    <>
+      <Card title="Subscriptions" actions={<SaveSubscriptionButton parent={parentOf(name)} topic={name} />}>
+        <Await loaded={subscriptions}>
+          {(names) =>
+            names.length > 0 ? (
+              <ul class="links">
+                {names.map((one) => (
+                  <li key={one}>
+                    <ResourceLink name={one} />
+                  </li>
+                ))}
+              </ul>
+            ) : (
+              <p class="note info">
+                Nothing subscribes to this topic yet. A subscription gets what is published after it is created.
+              </p>
+            )
+          }
+        </Await>
+      </Card>
+      <Card title="Settings">
+        <Facts
+          facts={{
+            'Full name': <code>{name}</code>,
+            Retention: retentionOf(topic),
+            Schema: schemaOf(topic),
+            ...(bound && {
+              Revisions: `From ${bound.firstRevisionId ?? 'the oldest'} to ${bound.lastRevisionId ?? 'the newest'}`,
+            }),
+            Labels: chips(topic.labels),
+          }}
+        />
+      </Card>
+    </>
+  );
+}
+
+export function TopicPage({ name }: { name: string }) {
+  const loaded = useResource<Topic>(name);
+  const actions = loaded.value && (
+    <>
+      <PublishButton topic={name} />
+      <SaveTopicButton parent={parentOf(name)} existing={loaded.value} />
+      <DeleteButton name={name} collection="topics" />
+    </>
+  );
+  return (
+    <Page title={idOf(name)} subtitle="Topic" actions={actions}>
+      <Await loaded={loaded}>
+        {(topic) => (
+          <Tabs name={name} tabs={{ details: <Details topic={topic} />, permissions: <Permissions name={name} /> }} />
+        )}
+      </Await>
+    </Page>
+  );
+}

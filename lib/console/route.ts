@@ -1,0 +1,29 @@
+// A page's link is `#/` and its resource's name, then a tab.
+import { encodeName } from './names.js';
+import { createStore } from './store.js';
+
+export interface Route {
+  parent: string;
+  section: string;
+  id: string;
+  tab: string;
+}
+
+function readRoute(): Route | undefined {
+  try {
+    const [, root, project, section = '', id = '', tab = ''] = location.hash.split('/').map(decodeURIComponent);
+    return root === 'projects' && project ? { parent: `projects/${project}`, section, id, tab } : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+export const route = createStore(readRoute());
+addEventListener('hashchange', () => route.set(readRoute()));
+
+export const linkTo = (path: string) => `#/${encodeName(path)}`;
+
+export function goTo(path: string): void {
+  location.hash = linkTo(path);
+  route.set(readRoute());
+}

@@ -1,0 +1,82 @@
+import { get } from '../api.js';
+import { formatOldest, qualified } from '../format.js';
+import { useLoad } from '../loading.js';
+import type { Stats, Subscription } from '../types.js';
+import { Await } from '../ui/feedback.js';
+import { Card } from '../ui/layout.js';
+import { Chart } from './chart.js';
+import { diagnose } from './diagnosis.js';
+
+const POLL_MS = 3000;
+const HISTORY_SECONDS = 15 * 60;
+
+type Sample = Stats & { seconds: number };
+
+/** The server keeps no history, so this is what the page has seen. It outlasts a visit to another view. */
+const histories = new Map<string, Sample[]>();
+
+async function takeSample(name: string) {
+  const stats = await get<Stats>(name, 'stats');
+  const seconds = Date.now() / 1000;
+  const recent = (histories.get(name) ?? []).filter((sample) => sample.seconds > seconds - HISTORY_SECONDS);
+  const history = [...recent, { ...stats, seconds }];
+  histories.set(name, history);
+  return { stats, history };
+}
+
+function Figures({ stats }: { stats: Stats }) {
+  const count = (value = 0) => qualified(stats, value.toLocaleString());
+  const figures = {
+    Waiting: count(stats.waiting),
+    Leased: count(stats.leased),
+    'Backing off': count(stats.backingOff),
+    'Oldest unacked': formatOldest(stats),
+  };
+  return (
+    <dl class="figures">
+      {Object.entries(figures).map(([term, figure]) => (
+        <div key={term} class="card">
+          <dt>{term}</dt>
+          <dd>{figure}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+function Charts({ history }: { history: Sample[] }) {
+  const times = history.map(({ seconds }) => seconds);
+  const counts = (['waiting', 'leased', 'backingOff'] as const).map((key) => history.map((sample) => sample[key] ?? 0));
+  const ages = history.map(({ oldestUnackedAge = '0s' }) => Number.parseFloat(oldestUnackedAge));
+  const bound = history.some(({ atLeast }) => atLeast) ? ' (at least)' : '';
+  return (
+    <div class="columns">
+      <Card title={`Unacked messages${bound}`}>
+        <Chart series={{ Waiting: '--accent', Leased: '--good', 'Backing off': '--warn' }} data={[times, ...counts]} />
+      </Card>
+      <Card title={`Age of the oldest${bound}`}>
+        <Chart series={{ Seconds: '--accent' }} data={[times, ages]} />
+      </Card>
+    </div>
+  );
+}
+
+export function Backlog({ subscription }: { subscription: Subscription }) {
+  const { name } = subscription;
+  return (
+    <Await loaded={useLoad(name, () => takeSample(name), POLL_MS)}>
+      {({ stats, history }) => (
+        <>
+          {diagnose(subscription, stats).map(({ tone, title, detail }) => (
+            <div key={title} class={`note ${tone}`}>
+              <h2>{title}</h2>
+              <p>{detail}</p>
+            </div>
+          ))}
+          <Figures stats={stats} />
+          <Charts history={history} />
+        </>
+      )}
+    </Await>
+  );
+}

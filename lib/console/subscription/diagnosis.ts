@@ -1,0 +1,73 @@
+// Says in plain words why a subscription's messages are not moving.
+import { formatAge, formatTime, plural, qualified, unackedIn } from '../format.js';
+import { isFullName } from '../names.js';
+import type { Stats, Subscription } from '../types.js';
+
+export interface Finding {
+  tone: 'good' | 'info' | 'warn' | 'bad';
+  title: string;
+  detail: string;
+}
+
+/** A pull that is waiting gets a new message within about a second, so an older one suggests that none is. */
+const UNCLAIMED_SECONDS = 10;
+
+export function diagnose(subscription: Subscription, stats: Stats): Finding[] {
+  const { waiting = 0, leased = 0, backingOff = 0, behindKey = 0, oldestUnackedAge = '0s', lastPushFailure } = stats;
+  const findings: Finding[] = [];
+  const add = (tone: Finding['tone'], title: string, detail: string) => findings.push({ tone, title, detail });
+  const some = (count: number) => qualified(stats, plural(count, 'message'));
+  const isPush = Boolean(subscription.pushConfig?.pushEndpoint);
+  const ready = waiting - behindKey;
+
+  if (!isFullName(subscription.topic))
+    add('warn', 'Its topic was deleted', 'It keeps what it holds, and gets nothing new.');
+  if (stats.seeking) {
+    add('info', 'A seek is under way', 'Nothing is delivered until it is done. New messages are kept meanwhile.');
+    return findings;
+  }
+  if (isPush && lastPushFailure && unackedIn(stats) > 0) {
+    const { status, error, time } = lastPushFailure;
+    const pause = stats.pushResumeTime ? ` Pushing is paused until ${formatTime(stats.pushResumeTime)}.` : '';
+    add(
+      'bad',
+      'A push failed',
+      `The last failure was on ${formatTime(time)}: ${status ? `HTTP ${status}` : error}.${pause}`,
+    );
+  }
+  if (!isPush && ready > 0 && leased === 0 && Number.parseFloat(oldestUnackedAge) >= UNCLAIMED_SECONDS) {
+    const age = qualified(stats, formatAge(oldestUnackedAge));
+    add(
+      'warn',
+      'No consumer seems to be pulling',
+      `It has ${some(ready)} ready and none leased, and the oldest is ${age} old. Check that your consumer is running, and uses this subscription.`,
+    );
+  }
+  if (backingOff > 0) {
+    const limit = subscription.deadLetterPolicy?.maxDeliveryAttempts;
+    const fate = limit
+      ? `After ${limit} attempts, a message goes to the dead-letter topic.`
+      : 'With no dead-letter topic, retries go on until retention ends.';
+    add(
+      'warn',
+      'Backing off after failures',
+      `The retry policy holds ${some(backingOff)} after a nack or a missed deadline. ${fate}`,
+    );
+  }
+  if (behindKey > 0) {
+    add(
+      'warn',
+      'Held behind an ordering key',
+      `It has ${some(behindKey)} waiting for an earlier one of the same key, which is leased or backing off. Peek to find it.`,
+    );
+  }
+  if (findings.length > 0) return findings;
+  if (unackedIn(stats) === 0 && !stats.atLeast) add('good', 'All caught up', 'No message is waiting for an ack.');
+  else
+    add(
+      'info',
+      'Nothing is holding it up',
+      `It has ${some(ready)} ready to go out, and ${some(leased)} being worked on.`,
+    );
+  return findings;
+}

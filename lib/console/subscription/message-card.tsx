@@ -1,0 +1,61 @@
+import type { ComponentChildren } from 'preact';
+import { useMemo, useState } from 'preact/hooks';
+import { asHex, asJson, asText, fromBase64 } from '../bytes.js';
+import { formatTime, plural } from '../format.js';
+import type { Message } from '../types.js';
+import { chips } from '../ui/layout.js';
+
+const SHOWN_BYTES = 65_536;
+const VIEWS = {
+  Text: (bytes: Uint8Array) => new TextDecoder().decode(bytes),
+  JSON: (bytes: Uint8Array) => asJson(bytes) ?? 'This data is not JSON.',
+  Hex: asHex,
+};
+type View = keyof typeof VIEWS;
+
+function bestView(bytes: Uint8Array): View {
+  if (asJson(bytes)) return 'JSON';
+  return asText(bytes) === undefined ? 'Hex' : 'Text';
+}
+
+interface Props {
+  message: Message;
+  /** The whole size, when the data was cut off. */
+  dataBytes?: number;
+  status?: ComponentChildren;
+  actions?: ComponentChildren;
+}
+
+export function MessageCard({ message, dataBytes, status, actions }: Props) {
+  const received = useMemo(() => fromBase64(message.data ?? ''), [message.data]);
+  const bytes = received.subarray(0, SHOWN_BYTES);
+  const size = dataBytes ?? received.length;
+  const [view, setView] = useState(() => bestView(bytes));
+  return (
+    <article class="card">
+      <header class="bar">
+        <div class="actions">
+          <strong>{message.messageId}</strong>
+          {status}
+        </div>
+        <div class="actions">
+          <div class="segments">
+            {(Object.keys(VIEWS) as View[]).map((name) => (
+              <button key={name} type="button" aria-pressed={name === view} onClick={() => setView(name)}>
+                {name}
+              </button>
+            ))}
+          </div>
+          {actions}
+        </div>
+      </header>
+      {size > 0 && <pre>{VIEWS[view](bytes)}</pre>}
+      {chips(message.attributes)}
+      <small>
+        Published {formatTime(message.publishTime)} · {plural(size, 'byte')}
+        {size > bytes.length && `, of which the first ${bytes.length.toLocaleString()} are shown`}
+        {message.orderingKey && ` · ordering key ${message.orderingKey}`}
+      </small>
+    </article>
+  );
+}

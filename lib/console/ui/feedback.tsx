@@ -1,0 +1,65 @@
+import type { ComponentChildren } from 'preact';
+import { ApiError } from '../api.js';
+import { type Loaded, refresh } from '../loading.js';
+import { createStore } from '../store.js';
+
+const TOAST_MS = 5000;
+const toast = createStore('');
+let toastTimer: number | undefined;
+
+export function announce(text: string): void {
+  toast.set(text);
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => toast.set(''), TOAST_MS);
+}
+
+export function Toast() {
+  const text = toast.useValue();
+  return <div role="status">{text && <p class="toast">{text}</p>}</div>;
+}
+
+export function ErrorNote({ error, children }: { error: Error | undefined; children?: ComponentChildren }) {
+  if (!error) return null;
+  return (
+    <div class="note bad" role="alert">
+      <p>{error.message}</p>
+      {error instanceof ApiError && error.httpStatus === 401 && (
+        <p>
+          This server needs credentials. Run <code>pombo console --credentials FILE</code>, with <code>--endpoint</code>{' '}
+          set to the server's address, and open the link that it prints. The first key file is{' '}
+          <code>owner-key.json</code> in the server's data folder.
+        </p>
+      )}
+      {children}
+    </div>
+  );
+}
+
+export function Await<Value>(props: { loaded: Loaded<Value>; children: (value: Value) => ComponentChildren }) {
+  const { value, error } = props.loaded;
+  if (value !== undefined) return <>{props.children(value)}</>;
+  if (!error) return <p class="loading">Loading…</p>;
+  return (
+    <ErrorNote error={error}>
+      <button type="button" onClick={refresh}>
+        Try again
+      </button>
+    </ErrorNote>
+  );
+}
+
+export function Empty(props: {
+  title: string;
+  children: ComponentChildren;
+  action?: ComponentChildren;
+  command?: string;
+}) {
+  return (
+    <div class="empty">
+      <h2>{props.title}</h2>
+      <p>{props.children}</p>
+      {props.action}
+      {props.command && <code>{props.command}</code>}
+    </div>
+  );
+}

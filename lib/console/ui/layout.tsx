@@ -1,0 +1,142 @@
+import { type ComponentChildren, Fragment } from 'preact';
+import { useEffect, useState } from 'preact/hooks';
+import { capitalized } from '../format.js';
+import { idOf, isFullName, shortName } from '../names.js';
+import { linkTo, route } from '../route.js';
+import type { Pairs } from '../types.js';
+
+interface PageProps {
+  title: string;
+  subtitle: ComponentChildren;
+  actions?: ComponentChildren;
+  children: ComponentChildren;
+}
+
+export function Page({ title, subtitle, actions, children }: PageProps) {
+  useEffect(() => {
+    document.title = `${title} · Pombo`;
+  }, [title]);
+  return (
+    <>
+      <header class="bar">
+        <div>
+          <h1>{title}</h1>
+          <p class="muted">{subtitle}</p>
+        </div>
+        <div class="actions">{actions}</div>
+      </header>
+      {children}
+    </>
+  );
+}
+
+export function Card({ title, actions, children }: Omit<PageProps, 'subtitle'>) {
+  return (
+    <section class="card">
+      <header class="bar">
+        <h2>{title}</h2>
+        <div class="actions">{actions}</div>
+      </header>
+      {children}
+    </section>
+  );
+}
+
+/** The link chooses the tab, so that it can be shared. */
+export function Tabs({ name, tabs }: { name: string; tabs: Record<string, ComponentChildren> }) {
+  const wanted = route.useValue()?.tab;
+  const ids = Object.keys(tabs);
+  const current = ids.find((id) => id === wanted) ?? ids[0] ?? '';
+  return (
+    <>
+      <nav class="tabs" aria-label="Views">
+        {ids.map((id) => (
+          <a key={id} href={linkTo(`${name}/${id}`)} aria-current={id === current ? 'page' : undefined}>
+            {capitalized(id)}
+          </a>
+        ))}
+      </nav>
+      <Fragment key={current}>{tabs[current]}</Fragment>
+    </>
+  );
+}
+
+export type Columns<Item> = Record<string, (item: Item) => ComponentChildren>;
+
+export function Table<Item>({ items, columns }: { items: Item[]; columns: Columns<Item> }) {
+  return (
+    <div class="table">
+      <table>
+        <thead>
+          <tr>
+            {Object.keys(columns).map((heading) => (
+              <th key={heading}>{heading}</th>
+            ))}
+          </tr>
+        </thead>
+        <tbody>
+          {items.map((item) => (
+            <tr key={JSON.stringify(item)}>
+              {Object.entries(columns).map(([heading, cell]) => (
+                <td key={heading}>{cell(item) || '–'}</td>
+              ))}
+            </tr>
+          ))}
+        </tbody>
+      </table>
+    </div>
+  );
+}
+
+export function ResourceTable<Item extends { name: string }>({
+  items,
+  columns,
+}: {
+  items: Item[];
+  columns: Columns<Item>;
+}) {
+  const [search, setSearch] = useState('');
+  const matches = items.filter(({ name }) => idOf(name).toLowerCase().includes(search.toLowerCase()));
+  return (
+    <section class="card">
+      <input
+        type="search"
+        aria-label="Filter by name"
+        placeholder="Filter by name (press /)"
+        onInput={(event) => setSearch(event.currentTarget.value)}
+      />
+      <Table items={matches} columns={{ Name: ({ name }) => <ResourceLink name={name} />, ...columns }} />
+      {matches.length === 0 && <p class="muted">No name holds “{search}”.</p>}
+    </section>
+  );
+}
+
+export function Facts({ facts }: { facts: Record<string, ComponentChildren> }) {
+  return (
+    <dl class="facts">
+      {Object.entries(facts).map(([term, value]) => (
+        <div key={term}>
+          <dt>{term}</dt>
+          <dd>{value || <span class="muted">None</span>}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+export function ResourceLink({ name }: { name: string }) {
+  if (!isFullName(name)) return <span class="badge bad">{name}</span>;
+  return <a href={linkTo(name)}>{shortName(route.get()?.parent ?? '', name)}</a>;
+}
+
+export const chips = (pairs: Pairs | undefined) =>
+  pairs && (
+    <span class="chips">
+      {Object.entries(pairs).map(([key, value]) => (
+        <code key={key}>
+          <span class="muted">{key}=</span>
+          {value}
+        </code>
+      ))}
+    </span>
+  );
