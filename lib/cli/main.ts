@@ -3,6 +3,7 @@ import { Command } from 'commander';
 import { PubSubError } from '../model/errors.js';
 import { StartupError } from '../server/startup-error.js';
 import { addAccountCommands } from './accounts.js';
+import { addConsoleCommand } from './console.js';
 import { CommandError } from './errors.js';
 import { printable } from './output.js';
 import { addServeCommand } from './serve.js';
@@ -23,6 +24,7 @@ const program = new Command('pombo')
   .configureHelp({ showGlobalOptions: true });
 addCommonOptions(program);
 addServeCommand(program);
+addConsoleCommand(program);
 addAccountCommands(program);
 
 try {

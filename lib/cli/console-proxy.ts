@@ -1,0 +1,57 @@
+// Lends the user's credentials to the console, and so only to the browser that opened the printed link.
+import { createHash, timingSafeEqual } from 'node:crypto';
+import type { IncomingMessage, RequestListener } from 'node:http';
+import { errorResponse, jsonResponse, type RestResponse } from '../api/rest.js';
+import { PubSubError } from '../model/errors.js';
+import { consoleAsset } from '../server/console-assets.js';
+import { readBody } from '../server/http-handler.js';
+import { checkOrigin } from '../server/origin-guard.js';
+import type { Connection } from './connection.js';
+
+const digest = (text: string) => createHash('sha256').update(text).digest();
+
+/** The URL parser has resolved dot segments. An escaped slash could make new ones at a gateway that decodes it. */
+const isApiPath = (path: string) => path.startsWith('/v1/') && !/%2f|%5c/i.test(path);
+
+export function consoleProxy(connection: Connection, project: string, token: string): RequestListener {
+  const isToken = (text: string) => timingSafeEqual(digest(text), digest(token));
+
+  async function forward(request: IncomingMessage, path: string, signal: AbortSignal): Promise<RestResponse> {
+    const body = (await readBody(request, signal)).toString() || undefined;
+    const reply = await connection.send({ method: request.method ?? '', path, body, signal });
+    return jsonResponse(reply.status, await reply.text());
+  }
+
+  async function respond(request: IncomingMessage, signal: AbortSignal): Promise<RestResponse> {
+    checkOrigin(request.headers, true);
+    const { pathname, search, searchParams } = new URL(request.url ?? '', 'http://127.0.0.1');
+    // Cookies ignore ports, so two consoles would otherwise overwrite each other's.
+    const prefix = `pombo-console-${request.socket.localPort}=`;
+    if (pathname === '/' && isToken(searchParams.get('token') ?? '')) {
+      const cookie = `${prefix}${token}; Path=/; HttpOnly; SameSite=Strict`;
+      return { statusCode: 303, headers: { location: '/', 'set-cookie': cookie }, body: '' };
+    }
+    const cookies = request.headers.cookie?.split(/;\s*/) ?? [];
+    if (!cookies.some((cookie) => cookie.startsWith(prefix) && isToken(cookie.slice(prefix.length)))) {
+      throw new PubSubError('PERMISSION_DENIED', 'Open the link that `pombo console` printed, with its token.');
+    }
+    if (isApiPath(pathname)) return forward(request, pathname + search, signal);
+    const asset = await consoleAsset(request.method ?? '', pathname, project);
+    if (!asset) throw new PubSubError('NOT_FOUND', 'The console has no such page.');
+    return asset;
+  }
+
+  const asCallerError = (error: Error) =>
+    error instanceof PubSubError
+      ? error
+      : new PubSubError('UNAVAILABLE', `Cannot reach ${connection.address}: ${error.message}`);
+
+  return async (request, response) => {
+    const controller = new AbortController();
+    response.on('close', () => controller.abort());
+    const { statusCode, headers, body } = await respond(request, controller.signal).catch((error) =>
+      errorResponse(asCallerError(error)),
+    );
+    response.writeHead(statusCode, { ...headers, 'cache-control': 'no-store' }).end(body);
+  };
+}

@@ -1,0 +1,31 @@
+import { randomBytes } from 'node:crypto';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import type { Command } from 'commander';
+import { CommandError } from './errors.js';
+import { idOf, type Session, withSession } from './session.js';
+
+const HOST = '127.0.0.1';
+
+async function runConsole({ connection, parent }: Session, { port }: { port: string }): Promise<void> {
+  const { consoleProxy } = await import('./console-proxy.js');
+  const token = randomBytes(32).toString('base64url');
+  const server = createServer(consoleProxy(connection, idOf(parent()), token));
+  try {
+    await once(server.listen(Number(port), HOST), 'listening');
+  } catch (error) {
+    throw new CommandError(`Cannot listen on port ${port}: ${(error as Error).message}\nChoose another --port.`);
+  }
+  const url = `http://${HOST}:${(server.address() as AddressInfo).port}/?token=${token}`;
+  console.log(`The console for ${connection.address} is at ${url}`);
+  console.log('Keep the link to yourself: it acts with your credentials until you press Ctrl-C.');
+}
+
+export function addConsoleCommand(program: Command): void {
+  program
+    .command('console')
+    .description('serve the web console on this machine, for a --stack or for an --endpoint that needs --credentials')
+    .option('--port <number>', 'the port to listen on; 0 picks a free one', '8086')
+    .action(withSession(runConsole));
+}
