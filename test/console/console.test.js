@@ -1,0 +1,187 @@
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { MINUTE } from '../support/clock.js';
+import { backoff, keyed, numbered, texts } from '../support/google.js';
+import { runPombo, spawnServer, temporaryFolder } from '../support/process.js';
+import { startPombo } from '../support/world.js';
+import { executablePath, launchBrowser, openPage } from './browser.js';
+
+const PAYLOAD = '<script>alert("script")</script><img src=x onerror=alert("image")>';
+
+const isLeftOut = !executablePath && !process.env.CI;
+// Not through `console`, which Vitest hides for a skipped file.
+if (isLeftOut) process.stderr.write("The console's browser tests were left out: install chromium, or set CHROMIUM.\n");
+
+describe.skipIf(isLeftOut)('the console, in Chromium', () => {
+  let browser;
+  beforeAll(async () => {
+    browser = await launchBrowser();
+  });
+  afterAll(() => browser?.close());
+
+  async function visit(url) {
+    const user = await openPage(browser, url);
+    onTestFinished(async () => {
+      await user.page.close();
+      expect(user.problems).toEqual([]);
+    });
+    return user;
+  }
+
+  test('creates, publishes, peeks, acks and replays, and a script in a message stays text', async () => {
+    const { page, response, press, see, openTab, submit } = await visit((await spawnServer(['--in-memory'])).url);
+    expect(response.headers()['content-security-policy']).toMatch(/default-src 'none'.*frame-ancestors 'none'/);
+    await submit('Create topic', 'Create', { 'Topic id': 'a%41+b' });
+    await submit('Create subscription', 'Create', { 'Subscription id': 'billing', 'Retain acked messages': true });
+    await see('All caught up');
+    expect(page.url()).toContain('#/projects/demo/subscriptions/billing');
+    await submit('Publish', 'Publish', { Data: PAYLOAD, 'Ordering key': PAYLOAD });
+
+    await openTab('Peek');
+    expect(await page.locator('pre').textContent()).toBe(PAYLOAD);
+    await press('Hex');
+    await see('3c 73 63 72 69 70 74 3e');
+
+    await openTab('Pull');
+    await press('Pull messages');
+    await submit('Ack', 'Ack');
+    await openTab('Peek');
+    await see('No unacked messages');
+
+    await openTab('Replay');
+    await submit('Seek to time', 'Seek');
+    await openTab('Peek');
+    await page.reload();
+    expect(await page.locator('pre').textContent()).toBe(PAYLOAD);
+    expect(await page.locator('main script, main img').count()).toBe(0);
+  });
+
+  test('redrives more than one round of dead letters, then snapshots, purges and rewinds', async () => {
+    const pombo = await startPombo();
+    await pombo.createPair(await pombo.createMorgue(5));
+    await pombo.publish('dead', numbered(600));
+    const { page, see, submit } = await visit(`${pombo.url}/#/projects/test/subscriptions/morgue/replay`);
+    await submit('Redrive', 'Redrive', { Topic: 'orders' });
+    await see('Redrove 600 messages to orders.');
+
+    const billing = `${pombo.url}/#/projects/test/subscriptions/billing/replay`;
+    await page.goto(billing);
+    await see('subscription to orders');
+    await submit('Create snapshot', 'Create', { 'Snapshot id': 'before' });
+    await page.goto(billing);
+    await submit('Purge', 'Purge');
+    expect(await pombo.pullNow('billing')).toEqual([]);
+    await submit('Seek to snapshot', 'Seek', { Snapshot: 'before' });
+    expect(texts(await pombo.drain('billing'))).toHaveLength(600);
+  });
+
+  test('an edit changes only what was edited, and a deletion waits for its confirmation', async () => {
+    const pombo = await startPombo();
+    await pombo.createPair({ labels: { team: 'money' }, ...(await pombo.createMorgue(7)) });
+    const { page, press, see, submit } = await visit(`${pombo.url}/#/projects/test/subscriptions/billing/settings`);
+    await see('after 7 attempts');
+    await pombo.updateSubscription('billing', { ackDeadlineSeconds: 42 });
+    await submit('Edit', 'Save', { 'Back off between retries': true, 'Minimum backoff': '2m' });
+    await press('Delete');
+    await page.keyboard.press('Enter');
+    await page.locator('dialog').waitFor({ state: 'detached' });
+    expect(await pombo.getSubscription('billing')).toMatchObject({
+      ackDeadlineSeconds: 42,
+      labels: { team: 'money' },
+      retryPolicy: { minimumBackoff: { seconds: '120' } },
+      deadLetterPolicy: { maxDeliveryAttempts: 7 },
+    });
+    await submit('Delete', 'Delete');
+    await expect(pombo.getSubscription('billing')).rejects.toThrow();
+  });
+
+  test('says why a subscription is stuck', async () => {
+    const pombo = await startPombo();
+    await pombo.createPair({ enableMessageOrdering: true, ...backoff(600, 600) });
+    await pombo.publish('orders', keyed('customer', ['poison', 'next']));
+    pombo.clock.advance(MINUTE);
+    const { press, see, openTab } = await visit(`${pombo.url}/#/projects/test/subscriptions/billing`);
+    await see('No consumer seems to be pulling');
+    await openTab('Pull');
+    await press('Pull messages');
+    await press('Nack all');
+    await see('Nacked 2 messages.');
+    await openTab('Backlog');
+    await see('Backing off after failures');
+  });
+
+  test('the forms set a schema, labels, push and dead letters, and show a refusal as the server words it', async () => {
+    const pombo = await startPombo();
+    await pombo.createTopic('dead');
+    const { page, press, see, submit } = await visit(`${pombo.url}/#/projects/test/schemas`);
+    await submit('Create schema', 'Create', {
+      'Schema id': 'text',
+      Definition: '{"type": "record", "name": "Empty", "fields": []}',
+    });
+    await page.keyboard.press('2');
+    await submit('Create topic', 'Create', {
+      'Topic id': 'orders',
+      'Check messages against a schema': true,
+      Schema: 'text',
+    });
+    await press('Edit');
+    await press('Add label');
+    await page.getByLabel('Label key').fill('Team');
+    await press('Save');
+    await see('Invalid label given');
+    await page.getByLabel('Label key').fill('team');
+    await press('Save');
+    await see('Saved orders.');
+    expect(await pombo.getTopic('orders')).toMatchObject({
+      labels: { team: '' },
+      schemaSettings: { schema: pombo.schema('text') },
+    });
+
+    await submit('Create subscription', 'Create', {
+      'Subscription id': 'hook',
+      'Push to a webhook': true,
+      Endpoint: pombo.url,
+      'Send the bare data, without the JSON wrapper': true,
+      'Set aside messages that keep failing': true,
+      'Dead-letter topic': 'dead',
+      'Delete the subscription when it is unused': false,
+    });
+    expect(await pombo.getSubscription('hook')).toMatchObject({
+      pushConfig: { pushEndpoint: pombo.url, noWrapper: {} },
+      deadLetterPolicy: { deadLetterTopic: pombo.topic('dead') },
+      expirationPolicy: { ttl: null },
+    });
+  });
+
+  test('commits and rolls back a schema, tries a message, and grants and revokes a role', async () => {
+    const pombo = await startPombo();
+    const definition = (fields) => `syntax = "proto3"; message Order { ${fields} }`;
+    await pombo.createSchema('order', { type: 'PROTOCOL_BUFFER', definition: definition('int32 id = 1;') });
+    const { page, press, see, openTab, submit } = await visit(`${pombo.url}/#/projects/test/schemas/order`);
+    await submit('Commit revision', 'Commit', { Definition: definition('int32 id = 1; bool paid = 2;') });
+    await submit('Roll back', 'Roll back');
+    await expect.poll(() => page.locator('pre').count(), { timeout: 15_000 }).toBe(3);
+    await openTab('Try');
+    await page.getByLabel('Data').fill('{"paid": true}');
+    await press('Check');
+    await see('failed schema validation');
+
+    await page.goto(`${pombo.url}/#/projects/test/permissions`);
+    await submit('Grant access', 'Grant', { Member: 'allAuthenticatedUsers' });
+    await submit('Revoke', 'Revoke');
+    await see('No roles are granted here');
+  });
+
+  test('a server that needs credentials points to `pombo console`, which works', async () => {
+    const folder = temporaryFolder();
+    const { url } = await spawnServer(['--require-auth', '--data-dir', folder]);
+    const { page, see, submit } = await visit(url);
+    await see('pombo console --credentials FILE');
+
+    const proxy = runPombo(['console', '--port', '0', '--endpoint', url, '--credentials', `${folder}/owner-key.json`]);
+    const [link] = await proxy.printed(/\S+token=\S+(?=\n)/);
+    await page.goto(link);
+    await submit('Create topic', 'Create', { 'Topic id': 'orders' });
+    expect(page.url()).toBe(`${new URL(link).origin}/#/projects/test/topics/orders`);
+    expect(await page.evaluate(() => document.cookie)).toBe('');
+  });
+});
