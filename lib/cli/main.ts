@@ -5,6 +5,7 @@ import { Operations, PushKeySchema } from '../model/gen/pombo/v1/pombo_pb.js';
 import { StartupError } from '../server/startup-error.js';
 import { addAccountCommands } from './accounts.js';
 import { addApplyCommand } from './apply.js';
+import { addConsoleCommand } from './console.js';
 import { CommandError } from './errors.js';
 import { addIamCommands } from './iam.js';
 import { printable } from './output.js';
@@ -39,6 +40,7 @@ addSubscriptionCommands(program);
 addSnapshotCommands(program);
 addSchemaCommands(program);
 addApplyCommand(program);
+addConsoleCommand(program);
 addAccountCommands(program);
 addIamCommands(
   program.command('projects').description("manage a project's policy"),
