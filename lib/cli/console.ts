@@ -4,16 +4,17 @@ import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { Command } from 'commander';
 import { CommandError } from './errors.js';
+import { parsePort } from './flags.js';
 import { idOf, type Session, withSession } from './session.js';
 
 const HOST = '127.0.0.1';
 
-async function runConsole({ connection, parent }: Session, { port }: { port: string }): Promise<void> {
+async function runConsole({ connection, parent }: Session, { port }: { port: number }): Promise<void> {
   const { consoleProxy } = await import('./console-proxy.js');
   const token = randomBytes(32).toString('base64url');
   const server = createServer(consoleProxy(connection, idOf(parent()), token));
   try {
-    await once(server.listen(Number(port), HOST), 'listening');
+    await once(server.listen(port, HOST), 'listening');
   } catch (error) {
     throw new CommandError(`Cannot listen on port ${port}: ${(error as Error).message}\nChoose another --port.`);
   }
@@ -26,6 +27,6 @@ export function addConsoleCommand(program: Command): void {
   program
     .command('console')
     .description('serve the web console on this machine, for a --stack or for an --endpoint that needs --credentials')
-    .option('--port <number>', 'the port to listen on; 0 picks a free one', '8086')
+    .option('--port <number>', 'the port to listen on; 0 picks a free one', parsePort, 8086)
     .action(withSession(runConsole));
 }

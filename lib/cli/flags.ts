@@ -105,3 +105,9 @@ export async function withLabelChanges<Settings extends { labels: Record<string,
     updateMask: { paths: [...paths, 'labels'] },
   };
 }
+
+export function parsePort(text: string): number {
+  if (!/^\d+$/.test(text) || Number(text) > 65_535)
+    throw new InvalidArgumentError('A port is a number from 0 to 65535.');
+  return Number(text);
+}

@@ -3,6 +3,7 @@ import { resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { StartupError } from '../server/startup-error.js';
 import { readConfigFile } from './apply.js';
+import { parsePort } from './flags.js';
 import { projectOf } from './session.js';
 
 interface ServeFlags {
@@ -17,12 +18,6 @@ interface ServeFlags {
   issuer?: string;
   tlsCert?: string;
   tlsKey?: string;
-}
-
-function parsePort(text: string): number {
-  if (!/^\d+$/.test(text) || Number(text) > 65_535)
-    throw new InvalidArgumentError('A port is a number from 0 to 65535.');
-  return Number(text);
 }
 
 function parseIssuer(text: string): string {
@@ -56,6 +51,7 @@ async function runServe(this: Command): Promise<void> {
   const server = await serve({
     ...flags,
     dataDir,
+    project: projectOf(flags),
     config: flags.config === undefined ? undefined : readConfigFile(flags.config, projectOf(flags)),
     tls: readTls(flags),
   });

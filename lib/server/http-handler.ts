@@ -32,6 +32,7 @@ export interface HttpHost extends Pick<GrpcHost, 'identify'> {
   isAnonymous: boolean;
   isLoopback: boolean;
   issuer(): string;
+  project?: string | undefined;
 }
 
 export function httpHandler(context: Context, calls: Calls, host: HttpHost): RequestListener {
@@ -46,7 +47,7 @@ export function httpHandler(context: Context, calls: Calls, host: HttpHost): Req
     if (rawPath === '/healthz' && ['GET', 'HEAD'].includes(method)) return jsonResponse(200, '{"status":"SERVING"}');
     if (rawPath.startsWith('/.well-known/') && method === 'GET')
       return handleDiscovery(context, host.issuer(), rawPath);
-    const asset = await consoleAsset(method, rawPath);
+    const asset = await consoleAsset(method, rawPath, host.project);
     if (asset) return asset;
     const contentEncoding = request.headers['content-encoding'];
     return handleRest(

@@ -17,6 +17,8 @@ export interface ListenOptions {
   requireAuth?: boolean;
   /** Of push tokens. By default, the server's own address. */
   issuer?: string;
+  /** The one that the console opens on. */
+  project?: string;
   /** In PEM form. */
   tls?: { cert: Buffer; key: Buffer };
 }
@@ -79,7 +81,13 @@ export async function listen(context: Context, options: ListenOptions): Promise<
   const identify: GrpcHost['identify'] = async (headers) => (isAnonymous ? undefined : authenticate(context, headers));
   const http = createHttpServer(
     { keepAliveTimeout: KEEP_ALIVE_MS },
-    httpHandler(context, calls, { identify, isAnonymous, isLoopback: isLoopback(host), issuer: () => issuer }),
+    httpHandler(context, calls, {
+      identify,
+      isAnonymous,
+      isLoopback: isLoopback(host),
+      issuer: () => issuer,
+      project: options.project,
+    }),
   );
   const grpc = createGrpcServer(context, { identify, run: (work) => calls.run(work) });
   const front = createFrontServer(tls, (socket) =>
