@@ -24,7 +24,7 @@ export async function handleCustomResource(
         timedOut,
         apply().then(
           () => undefined,
-          (error: Error) => error.message,
+          (error: Error) => error.message || String(error),
         ),
       ]);
     });

@@ -2,20 +2,23 @@ import { dirname, resolve } from 'node:path';
 import type { Command, OptionValues } from 'commander';
 import { type Config, readConfig } from '../config/config.js';
 import { planChanges } from '../config/plan.js';
-import { at, isMapping } from '../config/values.js';
+import { at, isBlank, isMapping } from '../config/values.js';
+import { CommandError } from './errors.js';
 import { readDocument, readText } from './files.js';
 import { formatTable, type Output } from './output.js';
-import { idOf, withSession } from './session.js';
+import { projectOf, withSession } from './session.js';
 
 /** A schema's `definitionFile` is relative to the file that names it. */
-export function readConfigFile(file: string, defaultProject: string): Config {
+export function readConfigFile(file: string, project: string | undefined): Config {
   const document = readDocument(file);
+  if (project !== undefined && isMapping(document) && !isBlank(document.project) && document.project !== project)
+    throw new CommandError(`${file} is for the project ${document.project}, not ${project}. Name only one of them.`);
   for (const schema of isMapping(document) && Array.isArray(document.schemas) ? document.schemas : []) {
     if (!isMapping(schema) || typeof schema.definitionFile !== 'string' || 'definition' in schema) continue;
     schema.definition = readText(resolve(dirname(file), schema.definitionFile));
     delete schema.definitionFile;
   }
-  return at(file, () => readConfig(document, defaultProject));
+  return at(file, () => readConfig(document, projectOf({ project })));
 }
 
 function report(output: Output, changes: { action: string; resource: string; detail: string }[]): void {
@@ -32,8 +35,8 @@ export function addApplyCommand(program: Command): void {
     .description('create or update what a YAML or JSON file declares; never deletes')
     .option('--dry-run', 'only show what would change')
     .action(
-      withSession(async ({ api, output, parent, connection }, { dryRun }: OptionValues, file: string) => {
-        const changes = await planChanges(api, readConfigFile(file, idOf(parent())), {
+      withSession(async ({ api, output, namedProject, connection }, { dryRun }: OptionValues, file: string) => {
+        const changes = await planChanges(api, readConfigFile(file, namedProject), {
           allowsHttpPush: !connection.isStack,
         });
         let made = 0;

@@ -27,18 +27,19 @@ function parseTime(text: string): Timestamp {
   );
 }
 
+/** A caller who may consume may lack the permission to watch. */
+const readStats = (api: Session['api'], subscription: string) =>
+  api(Operations.method.getStats, { subscription }).catch((error) =>
+    isStatus(error, 'PERMISSION_DENIED') ? undefined : Promise.reject(error),
+  );
+
 async function seekAndWait(
   { api, output }: Session,
   subscription: string,
   target: SeekRequest['target'],
 ): Promise<void> {
   await api(Subscriber.method.seek, { subscription, target });
-  // A caller who may seek may lack the permission to watch.
-  const readStats = () =>
-    api(Operations.method.getStats, { subscription }).catch((error) =>
-      isStatus(error, 'PERMISSION_DENIED') ? undefined : Promise.reject(error),
-    );
-  for (let seconds = 0; (await readStats())?.seeking; seconds++) {
+  for (let seconds = 0; (await readStats(api, subscription))?.seeking; seconds++) {
     output.progress(`Copying the backlog (${seconds} s). It goes on if you stop waiting.`);
     await sleep(1000);
   }
@@ -73,10 +74,12 @@ async function redrive({ api, output, name }: Session, { topic }: OptionValues, 
   }
   output.note(`Published ${total.redriven} to ${request.topic}.`);
   if (output.isJson) output.value({ redriven: total.redriven, refused: total.refused });
-  if (total.refused > 0)
-    throw new CommandError(
-      `The topic refused ${total.refused}, which stay in ${request.subscription}. ${total.refusal}`,
-    );
+  const { waiting = 0, leased = 0, backingOff = 0 } = (await readStats(api, request.subscription)) ?? {};
+  const staying = `${Math.max(total.refused, waiting + leased + backingOff)} stay in ${request.subscription}.`;
+  if (total.refused > 0) throw new CommandError(`The topic refused ${total.refused}. ${total.refusal}\n${staying}`);
+  if (leased + backingOff > 0)
+    throw new CommandError(`${staying} Some are leased or backing off, as refused ones are for a minute. Try again.`);
+  if (waiting > 0) output.note(`${staying} They arrived meanwhile.`);
 }
 
 export function addReplayCommands(group: Command): void {

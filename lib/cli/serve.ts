@@ -52,7 +52,7 @@ async function runServe(this: Command): Promise<void> {
     ...flags,
     dataDir,
     project: projectOf(flags),
-    config: flags.config === undefined ? undefined : readConfigFile(flags.config, projectOf(flags)),
+    config: flags.config === undefined ? undefined : readConfigFile(flags.config, flags.project),
     tls: readTls(flags),
   });
   const place = flags.stack === undefined ? (dataDir ?? 'memory') : `the stack ${flags.stack}`;

@@ -15,6 +15,8 @@ export interface Session {
   api: Api;
   connection: Connection;
   output: Output;
+  /** From --project or its variable. */
+  namedProject: string | undefined;
   /** `projects/{project}`. */
   parent(): string;
   /** Takes an id or a full name. */
@@ -61,7 +63,14 @@ export function withSession<Flags extends OptionValues, Args extends unknown[]>(
     const name = (collection: string, id: string) =>
       id.startsWith('projects/') ? id : `${parent()}/${collection}/${id}`;
     await action(
-      { api: apiOn(connection), connection, output: new Output(flags.format), parent, name },
+      {
+        api: apiOn(connection),
+        connection,
+        output: new Output(flags.format),
+        namedProject: flags.project,
+        parent,
+        name,
+      },
       this.opts<Flags>(),
       ...(this.processedArgs as Args),
     );

@@ -11,13 +11,19 @@ const S = Subscriber.method;
 /** Prints a line for each message, and only then acks it. It ends on a signal, or when nobody reads its output. */
 export async function followSubscription({ api, output }: Session, subscription: string): Promise<void> {
   const stopping = new AbortController();
-  for (const signal of ['SIGINT', 'SIGTERM']) process.on(signal, () => stopping.abort());
+  for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, () => stopping.abort());
   output.note('Waiting for messages. Ctrl-C stops.');
   while (!stopping.signal.aborted) {
     try {
       const { receivedMessages } = await api(S.pull, { subscription, maxMessages: 1000 }, stopping.signal);
       for (const message of receivedMessages.flatMap((one) => one.message ?? [])) {
-        const parts = [formatTime(message.publishTime), formatData(message.data), formatPairs(message.attributes)];
+        const parts = [
+          formatTime(message.publishTime),
+          message.messageId,
+          message.orderingKey,
+          formatData(message.data),
+          formatPairs(message.attributes),
+        ].filter(Boolean);
         console.log(oneLine(output.isJson ? toJsonString(PubsubMessageSchema, message) : parts.join('  ').trimEnd()));
       }
       await output.flushed();

@@ -90,6 +90,9 @@ export function readConfig(input: unknown, defaultProject: string | undefined): 
           name,
           at('bindings', () => readBindings(own)),
         );
+        const unfinished = Object.keys(given).find((key) => given[key] === '' && key !== 'filter');
+        if (unfinished)
+          failWith(`${unfinished} has no value. Give it one, remove the key, or write null to clear the setting.`);
         const settings = readSettings(schema, { ...given, name }, project);
         return { settings, fields: Object.keys(given).flatMap((key) => fieldNamed(schema, key) ?? []) };
       }),

@@ -84,7 +84,7 @@ class Planner {
     if (!current) return this.#create(name, () => this.#api(C.createSchema, { parent, schemaId, schema }));
     if (current.type !== schema.type) throw invalidArgument('Its type differs, and cannot be changed.');
     // Revisions are few, so one is not spent on the way that an editor saved the file.
-    const [before, after] = [current, schema].map(({ definition }) => definition.replace(/\s+/g, ' ').trim());
+    const [before, after] = [current, schema].map(({ definition }) => definition.replace(/\s*[\r\n]\s*/g, '\n').trim());
     if (before === after) return;
     checkEvolution(schema.type, current.definition, schema.definition);
     this.#update(name, ['definition'], () => this.#api(C.commitSchema, { name, schema }));

@@ -1,6 +1,8 @@
 // When a push worker is woken. A wake-up is skipped while a worker runs or a pause lasts, since whoever set that
 // state sends the next one. So an outage costs one wake-up a pause, however much is published.
+
 import { mapConcurrently } from '../model/concurrency.js';
+import { hasStatus } from '../model/errors.js';
 import { isVisible } from '../model/owner.js';
 import { isPush } from '../model/push-config.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
@@ -56,7 +58,10 @@ export async function sweepPushes(base: Base): Promise<void> {
   for await (const addresses of store.pushStates.list()) {
     await mapConcurrently(addresses, async (address) => {
       const subscription = await readPushing(base, address).catch((error) => {
-        base.log.error('The sweep could not read a push subscription.', { subscription: address.subscription, error });
+        base.log[hasStatus(error, 'UNAVAILABLE') ? 'warn' : 'error']('The sweep could not read a push subscription.', {
+          subscription: address.subscription,
+          error,
+        });
       });
       if (subscription && (await store.backlogItems.firstDueMs(address.backlogId)) <= clock.nowMs())
         await wakeIfIdle(base, address);

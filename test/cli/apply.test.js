@@ -33,6 +33,9 @@ test("the manual's file is planned, applied once, and then changes only what dif
     .replace('id = 1;', 'id = 1; int32 n = 2;')
     .replace(/ {2}- name: orders-dead\n {4}topic.*/s, '');
   expect(await actions(edited)).toEqual(['update definition', 'update ack_deadline_seconds']);
+  const commented = edited.replace('n = 2;', 'n = 2; // note int32 m = 3;\n     ');
+  await actions(commented);
+  expect(await actions(commented.replace('// note', '// note\n     '))).toEqual(['update definition']);
   expect(await pombo.getSubscription('billing')).toMatchObject({
     ackDeadlineSeconds: 60,
     retainAckedMessages: true,
@@ -59,11 +62,13 @@ test.each([
   [(text) => text.replace('pubsub.publisher', 'publisher'), 'roles/publisher'],
   [(text) => `${text}  - name: billing\n`, 'declared twice'],
   [(text) => `${text}topics: []\n`, 'not valid YAML'],
+  [(text) => text.replace('project: shop', 'project: staging'), 'is for the project staging, not shop'],
+  [(text) => text.replace('{ deadLetterTopic: orders-dead }', ''), 'deadLetterPolicy has no value'],
   [(text) => `${text}queues: []\n`, 'queues: Expected one of'],
 ])('mistake %# is named, and nothing in the file is applied', async (spoil, cause) => {
   const pombo = await startWithCommand();
   const apply = async (text) =>
-    applyConfig(directApi(pombo.context), readConfigFile(saved(text), 'test'), pombo.context);
+    applyConfig(directApi(pombo.context), readConfigFile(saved(text), 'shop'), pombo.context);
   await apply(MANUAL);
   const before = await pombo.world.items();
   await expect(apply(spoil(MANUAL.replace('topics:\n', 'topics:\n  - name: fresh\n')))).rejects.toThrow(cause);

@@ -100,6 +100,20 @@ test('redrive restores dead letters, and leaves those that are refused or newer'
   expect(texts(await pombo.drain('morgue'))).toEqual(['not a number', '2']);
 });
 
+test('redrive leaves a message that nothing would keep, and refuses its own topic', async () => {
+  const pombo = await startPombo();
+  await pombo.createPair({ filter: 'attributes:wanted' });
+  await pombo.createSubscription('deleted', 'orders');
+  await pombo.deleteSubscription('deleted');
+  await pombo.createMorgue(5);
+  await pombo.publish('dead', ['unwanted', { data: Buffer.from('wanted'), attributes: { wanted: '' } }]);
+  const redrive = (topic) => call(pombo, 'POST', 'morgue:redrive', { topic: pombo.topic(topic) });
+  await expect(redrive('dead')).rejects.toThrow('own topic');
+  expect(await redrive('orders')).toMatchObject({ redriven: 1, refused: 1, refusal: expect.stringContaining('lost') });
+  pombo.clock.advance(61_000);
+  expect(texts(await pombo.pullNow('morgue'))).toEqual(['unwanted']);
+});
+
 test('dying at any call of a redrive loses nothing', () =>
   crashAtEachCall({
     atLeast: 9,
