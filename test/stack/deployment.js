@@ -5,6 +5,7 @@ import { createServer } from 'node:http';
 import { json, text } from 'node:stream/consumers';
 import { openEmbeddedTable } from '../../lib/server/embedded-table.js';
 import { startEngines } from '../../lib/server/engines.js';
+import { enforceAwsLimits } from '../support/aws-limits.js';
 import { awsError } from '../support/faults.js';
 import { scanItems } from '../support/world.js';
 import { gatewayListener } from './gateway.js';
@@ -19,6 +20,7 @@ export async function deploy(template, assemblyFolder) {
   const stack = resolveTemplate(template);
   const [table] = stack.ofType('AWS::DynamoDB::Table');
   const engines = await startEngines(await openEmbeddedTable(undefined, { ...table, TableName: table.id }));
+  engines.endpoint = enforceAwsLimits(engines.endpoint);
   const sqs = async (action, input) => (await engines.endpoint({ service: 'sqs', action, input })).body;
   const queueUrls = {};
   for (const { id } of stack.ofType('AWS::SQS::Queue'))

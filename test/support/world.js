@@ -6,6 +6,7 @@ import { listen } from '../../lib/server/listener.js';
 import { createService } from '../../lib/service/index.js';
 import { sweep, visitBacklog } from '../../lib/service/maintenance.js';
 import { publish } from '../../lib/service/publish.js';
+import { enforceAwsLimits } from './aws-limits.js';
 import { MINUTE, TestClock } from './clock.js';
 import { Client, clientOptions } from './google.js';
 
@@ -26,6 +27,7 @@ export async function scanItems(endpoint, input) {
  */
 export async function createWorld({ clock = new TestClock(), tablePath } = {}) {
   const engines = await startEngines(await openEmbeddedTable(tablePath));
+  engines.endpoint = enforceAwsLimits(engines.endpoint);
   const errors = [];
   const notices = [];
   const log = {

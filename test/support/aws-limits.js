@@ -1,0 +1,79 @@
+// AWS's documented limits. The embedded engines let several of them pass, so a test could succeed where AWS would not.
+import { itemBytes } from './meter.js';
+
+const KB = 1024;
+const MB = KB * KB;
+const bytes = (text = '') => Buffer.byteLength(text);
+const count = (text, pattern) => text.match(pattern)?.length ?? 0;
+const hasRepeats = (values) => new Set(values).size < values.length;
+const isOutside = (value, least, most) => value !== undefined && !(value >= least && value <= most);
+
+function* valueFaults({ N, NS = [], M = {}, L = [] }, depth = 0) {
+  if (depth > 32) yield 'Nesting levels have exceeded supported limits';
+  for (const number of N === undefined ? NS : [N]) {
+    const digits = number.replace(/e.*|[-.]/gi, '').replace(/^0+|0+$/g, '');
+    if (digits.length > 38) yield 'A number has more than 38 significant digits';
+  }
+  for (const inner of [...Object.values(M), ...L]) yield* valueFaults(inner, depth + 1);
+}
+
+function* itemFaults(item) {
+  if (!item) return;
+  if (isOutside(bytes(item.pk?.S), 1, 2048)) yield 'A partition key must have 1 to 2048 bytes';
+  if (isOutside(bytes(item.sk?.S), 1, 1024)) yield 'A sort key must have 1 to 1024 bytes';
+  if (itemBytes(item) > 400 * KB) yield 'Item size has exceeded the maximum allowed size';
+  yield* valueFaults({ M: item });
+}
+
+function* expressionFaults(input) {
+  const { ExpressionAttributeNames: names = {}, ExpressionAttributeValues: values = {} } = input;
+  for (const [parameter, text] of Object.entries(input)) {
+    if (!parameter.endsWith('Expression') || text === undefined) continue;
+    if (bytes(text) > 4 * KB) yield `${parameter} is over 4 KB`;
+    for (const [, list] of text.matchAll(/\bIN\s*\(([^)]*)\)/gi)) {
+      if (list.split(',').length > 100) yield 'IN has more than 100 operands';
+    }
+  }
+  if (count(input.UpdateExpression ?? '', /[+-]|\w\s*\(/g) > 300) yield 'An update has more than 300 operators';
+  if (Object.keys({ ...names, ...values }).some((name) => bytes(name) > 255)) yield 'A placeholder is over 255 bytes';
+  if (bytes(Object.entries(names).flat().join('')) + itemBytes(values) > 2 * MB) yield 'Substitutions are over 2 MB';
+  yield* valueFaults({ M: values });
+}
+
+function* dynamodbFaults(action, input) {
+  yield* expressionFaults(input);
+  const batch = Object.values(input.RequestItems ?? {})
+    .flatMap((requests) => requests.Keys ?? requests)
+    .map((request) => request.PutRequest?.Item ?? request.DeleteRequest?.Key ?? request);
+  const most = action === 'BatchGetItem' ? 100 : 25;
+  if (batch.length > most) yield `A batch has more than ${most} items`;
+  if (hasRepeats(batch.map(({ pk, sk }) => JSON.stringify([pk, sk])))) yield 'A batch names a key twice';
+  for (const item of [input.Item, input.Key, input.ExclusiveStartKey, ...batch]) yield* itemFaults(item);
+}
+
+const OUTSIDE_XML = /[^\t\n\r\u0020-\ud7ff\ue000-\ufffd\u{10000}-\u{10ffff}]/u;
+
+function* sqsFaults(_action, input) {
+  const { Entries: entries = [input] } = input;
+  if (isOutside(entries.length, 1, 10)) yield 'A batch must have 1 to 10 entries';
+  if (bytes(entries.map((entry) => entry.MessageBody).join('')) > MB) yield 'Messages are over 1 MiB';
+  if (isOutside(input.WaitTimeSeconds, 0, 20)) yield 'WaitTimeSeconds must be 0 to 20';
+  for (const { DelaySeconds, VisibilityTimeout, MessageGroupId, MessageBody = '' } of entries) {
+    if (isOutside(DelaySeconds, 0, 900)) yield 'DelaySeconds must be 0 to 900';
+    if (isOutside(VisibilityTimeout, 0, 12 * 3600)) yield 'VisibilityTimeout must be 0 to 12 hours';
+    if (!/^[!-~]{1,128}$/.test(MessageGroupId ?? 'none')) yield 'MessageGroupId must be 1 to 128 visible characters';
+    if (OUTSIDE_XML.test(MessageBody)) yield 'A message has a character that XML does not allow';
+  }
+}
+
+const refusal = (message) => ({ statusCode: 400, body: { __type: 'ValidationException', message } });
+
+/** An update's size shows only in its reply, so one that is too large is refused but, unlike on AWS, not undone. */
+export const enforceAwsLimits = (endpoint) => async (call) => {
+  const [fault] = (call.service === 'sqs' ? sqsFaults : dynamodbFaults)(call.action, call.input);
+  if (fault) return refusal(fault);
+  const returnsItem = call.input.ReturnValues === 'ALL_NEW';
+  const reply = await endpoint(call);
+  const [outgrown] = itemFaults(returnsItem && reply.body.Attributes);
+  return outgrown ? refusal(outgrown) : reply;
+};
