@@ -25,7 +25,7 @@ export function createService({
   log = jsonLog,
   allowsHttpPush = false,
 }: ServiceOptions): Context {
-  const base = { store: createStore(clients, names, clock), clock, log };
+  const base = { store: createStore(clients, names, clock, log), clock, log };
   return {
     ...base,
     allowsHttpPush,

@@ -1,4 +1,5 @@
 // What is in a subscription right now, read from the table without changing anything.
+
 import { durationFromMs, timestampFromMs } from '@bufbuild/protobuf/wkt';
 import { type Batch, batchKeyFloor } from '../model/batch.js';
 import { range } from '../model/collections.js';
@@ -18,8 +19,9 @@ import { takePage } from '../model/paging.js';
 import { isPush } from '../model/push-config.js';
 import { subscriptionCutoffMs } from '../model/retention.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
-import { parseEntryKey } from '../store/backlog-items.js';
+import { isTombstone, parseEntryKey } from '../store/backlog-items.js';
 import type { BodyRef } from '../store/bodies.js';
+import { passOver } from '../store/damage.js';
 import { decodeEntry, type EntryItem } from '../store/entries.js';
 import type { Base } from './context.js';
 import { checkAttached, requireSubscription, topicOf } from './lookups.js';
@@ -28,7 +30,7 @@ import { pushAddressOf } from './push-wake-ups.js';
 interface Unacked {
   sk: string;
   batch: Batch;
-  body: BodyRef;
+  body: BodyRef | undefined;
   index: number;
   state: State;
   stateEndMs?: number;
@@ -59,13 +61,14 @@ async function unackedAmong(
   const lanes = new Map(
     await mapConcurrently(
       laneNames,
-      async (lane) => [lane, (await base.store.lanes.get({ backlogId, lane }))?.open] as const,
+      async (lane) =>
+        [lane, (await base.store.lanes.get({ backlogId, lane }).catch(passOver(base.log)))?.open] as const,
     ),
   );
   return items.flatMap((item) => {
     const { sk, body } = item;
     const address = parseEntryKey(sk);
-    if (!address || !body || address.batch.publishTimeMs <= cutoffMs) return [];
+    if (!address || isTombstone(item) || address.batch.publishTimeMs <= cutoffMs) return [];
     const { batch, place } = address;
     const open = (place && lanes.get(place.lane)) || [];
     const isKeyBusy = laneReadyAtMs(open, moment.rules) > moment.nowMs;

@@ -1,5 +1,6 @@
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Delivery } from '../model/delivery.js';
+import { hasStatus } from '../model/errors.js';
 import { newLeaseToken } from '../model/ids.js';
 import {
   findOpen,
@@ -55,11 +56,22 @@ function choose({ budget, onePerKey }: Search, open: readonly OpenBatch[], queue
   return chosen;
 }
 
+/** The bodies up to the first damaged one, which holds up only what comes after it. */
+async function readBodies({ context }: Search, choices: Choice[]) {
+  const bodies = await mapConcurrently(choices.entries(), ([position, { queued }]) =>
+    context.store.bodies
+      .read(queued.batch, queued.body)
+      .catch((error) => (position > 0 && hasStatus(error, 'DATA_LOSS') ? undefined : Promise.reject(error))),
+  );
+  return bodies.includes(undefined) ? bodies.slice(0, bodies.indexOf(undefined)) : bodies;
+}
+
 /** Returns nothing if another consumer came first. */
-async function takeLease(search: Search, lane: Lane, open: OpenBatch[], chosen: Choice[], isAttempt: boolean) {
+async function takeLease(search: Search, lane: Lane, open: OpenBatch[], choices: Choice[], isAttempt: boolean) {
   const { store, clock } = search.context;
   const { backlogId } = lane;
-  const bodies = await mapConcurrently(chosen, ({ queued }) => store.bodies.read(queued.batch, queued.body));
+  const bodies = await readBodies(search, choices);
+  const chosen = choices.slice(0, bodies.length);
   const token = newLeaseToken();
   const endsAtMs = clock.nowMs() + (isAttempt ? search.ackDeadlineMs : FORWARDING_LEASE_MS);
   const started = startDelivery(open, chosen, { token, endsAtMs, isAttempt });
@@ -119,11 +131,16 @@ export async function leaseFromLane(search: Search, laneName: string): Promise<b
     }
     const chosen = choose(search, open, queue);
     if (chosen.length === 0) break;
-    const deliveries = await takeLease(search, lane, open, chosen, true);
+    let deliveries: Delivery[] | undefined;
+    try {
+      deliveries = await takeLease(search, lane, open, chosen, true);
+    } finally {
+      const unused = chosen.filter(({ queued }) => !deliveries?.some(({ batch }) => batch === queued.batch));
+      for (const { queued, indexes } of unused) budget.settle(queued.batch, indexes.length, 0);
+    }
     search.deliveries.push(...(deliveries ?? []));
     if (deliveries) break;
     metRival = true;
-    for (const { queued, indexes } of chosen) budget.settle(queued.batch, indexes.length, 0);
   }
   return metRival;
 }

@@ -13,6 +13,7 @@ import { isPush } from '../model/push-config.js';
 import { archiveCutoffMs, retentionMs, subscriptionCutoffMs, topicCutoffMs } from '../model/retention.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { Backlog, MaintenanceWakeUp, Resume, Visit } from '../store/backlogs.js';
+import type { EntryItem } from '../store/entries.js';
 import type { Context } from './context.js';
 import { advanceFill, endFill, stopCopying } from './fills.js';
 import { topicOf } from './lookups.js';
@@ -112,8 +113,10 @@ async function keepUp(
   if (hastening) return { hastening };
   if (await isPinned(context, backlog)) return firstVisitMs(nowMs);
   const cutoffMs = await cutoffOf(context, backlog, owner, nowMs);
+  // These items are paid for anyway, and one that no pull takes is among the oldest in the end.
+  const audit = (kept: EntryItem[]) => context.store.auditor.audit(backlog, kept, nowMs);
   const erasing =
-    cutoffMs !== undefined && (await context.store.backlogItems.eraseSome(backlog.id, cutoffMs, resume.erasing));
+    cutoffMs !== undefined && (await context.store.backlogItems.eraseSome(backlog.id, cutoffMs, resume.erasing, audit));
   if (erasing) return { erasing };
   // Requests that were in flight, and rows that the index had not yet shown, still follow the old policy.
   if (nowMs - (pulled?.hastenedAtMs ?? 0) < MINUTE_MS / 2) return firstVisitMs(nowMs);

@@ -9,6 +9,7 @@ import { findOpen, isComplete, laneReadyAtMs, type OpenBatch, type Place, settle
 import { holds, isFinished, type Refusal, type Settlement, settleLeases, withChanges } from '../model/leases.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { EntryAddress } from '../store/backlog-items.js';
+import { passOver } from '../store/damage.js';
 import type { Entry } from '../store/entries.js';
 import type { Base } from './context.js';
 import { preserve } from './copying.js';
@@ -25,10 +26,10 @@ function byHolder<Ref extends MessageRef>({ backlogId }: SubscriptionRecord, ref
 }
 
 /** In a lane, an ack can also make earlier acks of other batches count. */
-async function entriesTouchedBy({ store }: Base, subscription: SubscriptionRecord, refs: readonly MessageRef[]) {
+async function entriesTouchedBy({ store, log }: Base, subscription: SubscriptionRecord, refs: readonly MessageRef[]) {
   const touched = await mapConcurrently(byHolder(subscription, refs), async ([ref]): Promise<EntryAddress[]> => {
     if (!ref.place) return [ref];
-    const lane = await store.lanes.get({ backlogId: ref.backlogId, lane: ref.place.lane });
+    const lane = await store.lanes.get({ backlogId: ref.backlogId, lane: ref.place.lane }).catch(passOver(log));
     return (lane?.open ?? []).map(({ batch, place }) => ({ backlogId: ref.backlogId, batch, place }));
   });
   return touched.flat();
@@ -48,7 +49,11 @@ export async function settle<Ref extends MessageRef>(
   const refusals = await mapConcurrently(byHolder(subscription, refs), (group) =>
     untilSettled<Iterable<[Ref, Refusal]>>(base.clock, () =>
       isInLane(group) ? settleInLane(base, group, how, rules) : settleInEntry(base, group, how, rules),
-    ),
+    ).catch((error) => {
+      // A damaged item must not fail the claims on other items.
+      passOver(base.log)(error);
+      return group.map((ref): [Ref, Refusal] => [ref, 'invalid']);
+    }),
   );
   const stale = refs.filter((ref) => ref.backlogId !== subscription.backlogId);
   return new Map([...stale.map((ref) => [ref, 'invalid'] as const), ...refusals.flatMap((some) => [...some])]);
@@ -131,7 +136,7 @@ async function settleInLane<Ref extends MessageRef>(
     // An ack that the lane has forgotten may be the repeat of one that succeeded.
     const forgotten = [...refusals.keys()].filter((ref) => !findOpen(lane?.open ?? [], ref.place));
     await mapConcurrently(groupBy(forgotten, (ref) => ref.place.sequence).values(), async (group) => {
-      const tombstone = await store.entries.get({ backlogId, batch: group[0].batch });
+      const tombstone = await store.entries.get({ backlogId, batch: group[0].batch }).catch(passOver(base.log));
       for (const ref of group) if (tombstone?.leases.get(ref.index)?.token === ref.token) refusals.delete(ref);
     });
   }
@@ -140,14 +145,14 @@ async function settleInLane<Ref extends MessageRef>(
 
 /** Those of the deliveries that, by the table, have been acked or nacked or have expired. */
 export async function endedDeliveries<Ref extends MessageRef>(
-  { store, clock }: Base,
+  { store, clock, log }: Base,
   subscription: SubscriptionRecord,
   refs: readonly Ref[],
 ): Promise<Ref[]> {
   const running = await mapConcurrently(byHolder(subscription, refs), async (group): Promise<Ref[]> => {
     const { backlogId, place } = group[0];
-    const lane = place && (await store.lanes.get({ backlogId, lane: place.lane }));
-    const entry = place ? undefined : await store.entries.get(group[0]);
+    const lane = place && (await store.lanes.get({ backlogId, lane: place.lane }).catch(passOver(log)));
+    const entry = place ? undefined : await store.entries.get(group[0]).catch(passOver(log));
     const holderOf = (ref: Ref) => (ref.place ? findOpen(lane?.open ?? [], ref.place) : entry);
     return group.filter((ref) => holds(holderOf(ref)?.leases.get(ref.index), ref, clock.nowMs()));
   });

@@ -2,12 +2,15 @@
 
 import { crc32 } from 'node:zlib';
 import { type Batch, batchKey, batchKeyFloor, parseBatchKey } from '../model/batch.js';
+import { MINUTE_MS } from '../model/clock.js';
 import { range } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Place } from '../model/lanes.js';
+import type { Log } from '../model/log.js';
+import { damaged, passOver } from './damage.js';
 import { type DueRow, dueRows } from './due-index.js';
 import type { EntryItem } from './entries.js';
-import { allOf, type Expression, expr, ITEM_EXISTS } from './expression.js';
+import { allOf, canCountUp, type Expression, expr, ITEM_EXISTS } from './expression.js';
 import type { Key, Table } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
 
@@ -57,18 +60,40 @@ export function parseEntryKey(sk: string): Omit<EntryAddress, 'backlogId'> | und
   return batch && { batch, place: lane ? { lane, sequence: Number.parseInt(sequence, 36) } : undefined };
 }
 
+const isSameKey = (a: Key, b: Key) => a.pk === b.pk && a.sk === b.sk;
+
+/** Nothing, unless the address leads back to this very item. A damaged key may well parse. */
+export function addressOf(backlogId: string, key: Key): EntryAddress | undefined {
+  const parsed = parseEntryKey(key.sk);
+  const address = parsed && { backlogId, ...parsed };
+  return address && isSameKey(entryKey(address), key) ? address : undefined;
+}
+
+export const isLaneName = (name: unknown): boolean => typeof name === 'string' && /^[\w-]{20}$/.test(name);
+
+export const isLaneKey = (backlogId: string, key: Key): boolean =>
+  isLaneName(key.sk.slice(1)) && isSameKey(laneKey(backlogId, key.sk.slice(1)), key);
+
+export const damagedKey = ({ pk, sk }: Key) => damaged(`The key ${sk} in ${pk}`);
+
+/** An entry that has merely lost its body is still in the index, or has never been leased from. */
+export const isTombstone = ({ body, dueShard, cursor }: EntryItem): boolean =>
+  body === undefined && dueShard === undefined && cursor !== 0;
+
 export function toCandidate({ sk }: Key): Candidate | undefined {
   return sk.startsWith(LANE_MARK) ? { lane: sk.slice(1) } : parseEntryKey(sk);
 }
 
 export class BacklogItems {
   readonly #table: Table;
+  readonly #log: Log;
 
-  constructor(table: Table) {
+  constructor(table: Table, log: Log) {
+    this.#log = log;
     this.#table = table;
   }
 
-  /** Yields pages of what came due in the period, longest due first. */
+  /** Yields pages of what came due in the period, longest due first. Rows with damaged keys are set aside. */
   async *due(
     backlogId: string,
     period: { fromMs: number; untilMs: number },
@@ -76,7 +101,12 @@ export class BacklogItems {
   ): AsyncGenerator<Candidate[]> {
     for await (const rows of dueRows(this.#table, dueShardOf(backlogId), period, pageSize)) {
       rows.sort((a, b) => a.dueAtMs - b.dueAtMs || (a.sk < b.sk ? -1 : 1));
-      yield rows.flatMap((row) => toCandidate(row) ?? []);
+      const strays = rows.filter((row) => !isLaneKey(backlogId, row) && !addressOf(backlogId, row));
+      await mapConcurrently(strays, (row) => {
+        passOver(this.#log)(damagedKey(row));
+        return this.#makeDue(row, period.untilMs + MINUTE_MS);
+      });
+      yield rows.filter((row) => !strays.includes(row)).flatMap((row) => toCandidate(row) ?? []);
     }
   }
 
@@ -100,7 +130,8 @@ export class BacklogItems {
     const page = await dueRows(this.#table, dueShardOf(backlogId), period, 500, after).next();
     if (page.done) return undefined;
     const changes = { set: [expr`#dueAtMs = ${nowMs}`], add: [expr`#cuts ${1}`] };
-    await mapConcurrently(page.value, (row) => this.#table.update(row, changes, expr`#dueAtMs > ${nowMs}`));
+    const condition = allOf(expr`#dueAtMs > ${nowMs}`, canCountUp('cuts'));
+    await mapConcurrently(page.value, (row) => this.#table.update(row, changes, condition));
     return page.value.at(-1);
   }
 
@@ -108,7 +139,11 @@ export class BacklogItems {
   async setAside(backlogId: string, candidate: Candidate, untilMs: number): Promise<void> {
     const key =
       'lane' in candidate ? laneKey(backlogId, candidate.lane) : entryKey({ backlogId, batch: candidate.batch });
-    await this.#table.update(key, { set: [expr`#dueAtMs = ${untilMs}`] }, ITEM_EXISTS);
+    await this.#makeDue(key, untilMs);
+  }
+
+  async #makeDue(key: Key, dueAtMs: number): Promise<void> {
+    await this.#table.update(key, { set: [expr`#dueAtMs = ${dueAtMs}`] }, ITEM_EXISTS);
   }
 
   /** Deletes a bounded number of items: all, or the entries published up to a moment. Returns where to go on. */
@@ -116,21 +151,24 @@ export class BacklogItems {
     backlogId: string,
     publishedUntilMs?: number,
     cursor?: BacklogCursor,
+    onKept?: (items: EntryItem[]) => Promise<void>,
   ): Promise<BacklogCursor | undefined> {
     // Tombstones and lanes hold no data, and have a TTL.
-    const isDoomed = ({ sk, body }: EntryItem) =>
+    const isDoomed = (item: EntryItem) =>
       publishedUntilMs === undefined ||
-      (body && (parseEntryKey(sk)?.batch.publishTimeMs ?? Number.NaN) <= publishedUntilMs);
+      (!isTombstone(item) && (parseEntryKey(item.sk)?.batch.publishTimeMs ?? Number.NaN) <= publishedUntilMs);
     const firstKept = batchKeyFloor((publishedUntilMs ?? 0) + 1);
-    return this.#step<EntryItem>(backlogId, cursor, expr`#pk, #sk, #body`, async (items) => {
+    const attributes = publishedUntilMs === undefined ? expr`#pk, #sk` : undefined;
+    return this.#step<EntryItem>(backlogId, cursor, attributes, async (items) => {
       await this.#table.deleteAll(items.filter(isDoomed));
+      await onKept?.(items.filter((item) => !isDoomed(item)));
       // Once past the moment, only the lanes, which are not in order of time, can hold older entries.
       const last = items.at(-1)?.sk ?? '';
       return publishedUntilMs !== undefined && last >= firstKept && last < LANE_MARK ? LANE_MARK : last;
     });
   }
 
-  /** Hands over a bounded number of the entries published from a moment on. Returns where to go on. */
+  /** Hands over a bounded number of the entries published from a moment on, or undatable. Returns where to go on. */
   readSome(
     backlogId: string,
     fromMs: number,
@@ -142,7 +180,11 @@ export class BacklogItems {
       cursor ?? range(PARTITIONS).map(() => batchKeyFloor(fromMs)),
       undefined,
       async (items) => {
-        await use(items.filter(({ sk }) => (parseEntryKey(sk)?.batch.publishTimeMs ?? Number.NaN) >= fromMs));
+        await use(
+          items.filter(
+            (item) => !isLaneKey(backlogId, item) && (parseEntryKey(item.sk)?.batch.publishTimeMs ?? fromMs) >= fromMs,
+          ),
+        );
         return items.at(-1)?.sk ?? '';
       },
     );

@@ -8,7 +8,7 @@ import { range } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import { PublishRequestSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import type { MessageContent } from '../model/messages.js';
-import { damaged } from './damage.js';
+import { damaged, isCount, isMap } from './damage.js';
 import { type Key, type Table, toTtlSeconds } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
 
@@ -23,6 +23,8 @@ interface BodyPart extends Key {
 /** Leaves the entry under 1 KB, so that its writes still cost one unit. */
 const MAX_INLINE_BYTES = 640;
 const PART_BYTES = 390 * 1024;
+/** Well over what the largest message needs. */
+const MAX_PARTS = 64;
 const CACHE_BYTES = 32 * 1024 * 1024;
 const CIPHER = 'aes-256-gcm';
 const TAG_BYTES = 16;
@@ -86,7 +88,9 @@ export class BodyStore {
   }
 
   /** Throws DATA_LOSS if the body is missing or damaged. */
-  async read(batch: Batch, ref: BodyRef): Promise<readonly MessageContent[]> {
+  async read(batch: Batch, ref: BodyRef | undefined): Promise<readonly MessageContent[]> {
+    const what = `The data of message ${batch.firstMessageId}`;
+    if (!ref || !isMap(ref) || ('parts' in ref && !isCount(ref.parts, 1, MAX_PARTS))) throw damaged(what);
     const cached = this.#cache.get(batch.firstMessageId);
     if (cached) return cached;
     const parts = await mapConcurrently(range('parts' in ref ? ref.parts : 0), (part) =>
@@ -106,7 +110,7 @@ export class BodyStore {
       if ('key' in ref) this.#cache.set(batch.firstMessageId, messages, { size: batch.totalBytes });
       return messages;
     } catch (cause) {
-      throw damaged(`The data of message ${batch.firstMessageId}`, cause);
+      throw damaged(what, cause);
     }
   }
 }

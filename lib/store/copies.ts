@@ -1,9 +1,12 @@
 // Reading what a backlog still needs, and putting it in another. Bodies are shared: only their keys are copied.
+
 import { groupBy, range } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
-import { pendingMembers } from '../model/lanes.js';
+import { type Place, pendingMembers } from '../model/lanes.js';
 import { unackedMembers } from '../model/leases.js';
-import { type EntryAddress, entryKey, parseEntryKey } from './backlog-items.js';
+import type { Log } from '../model/log.js';
+import { damagedKey, type EntryAddress, entryKey, isLaneName, isTombstone, parseEntryKey } from './backlog-items.js';
+import { damaged, isCount, passOver } from './damage.js';
 import { decodeEntry, type EntryContent, type EntryItem, type EntryStore } from './entries.js';
 import { allOf, expr } from './expression.js';
 import type { LaneStore } from './lanes.js';
@@ -14,37 +17,47 @@ export interface Copy extends EntryContent {
   batch: EntryAddress['batch'];
 }
 
+const isPlace = (order: Place | null) => isLaneName(order?.lane) && isCount(order?.sequence);
+
 export class Copies {
   /** How many this instance has written. The reclaimer cannot trust a scan during which entries moved. */
   count = 0;
   readonly #table: Table;
   readonly #entries: EntryStore;
   readonly #lanes: LaneStore;
+  readonly #passOver: (error: unknown) => undefined;
 
-  constructor(table: Table, entries: EntryStore, lanes: LaneStore) {
+  constructor(table: Table, entries: EntryStore, lanes: LaneStore, log: Log) {
     this.#table = table;
     this.#entries = entries;
     this.#lanes = lanes;
+    this.#passOver = passOver(log);
   }
 
   /** The unacked part of each entry among the items. An entry that cannot be read is taken whole. */
   async unackedOf(backlogId: string, items: readonly EntryItem[]): Promise<Copy[]> {
     const entries = items.flatMap((item) => {
+      if (isTombstone(item)) return [];
       const address = parseEntryKey(item.sk);
-      if (!address || !item.body) return [];
+      if (!address) return this.#passOver(damagedKey(item)) ?? [];
       const { batch, place } = address;
       let members = range(batch.messageCount);
       try {
         members = unackedMembers(decodeEntry({ backlogId, ...address }, item));
-      } catch {
+      } catch (error) {
         // Delivering a message again is better than losing it.
+        this.#passOver(error);
       }
-      return [{ batch, place, members, body: item.body, order: place ?? item.order }];
+      let order = place ?? item.order;
+      // So is delivering it out of order.
+      if (order !== undefined && !isPlace(order)) order = this.#passOver(damaged(`The order of the entry ${item.sk}`));
+      return [{ batch, place, members, body: item.body, order }];
     });
     const byLane = await mapConcurrently(
       groupBy(entries, ({ place }) => place?.lane),
       async ([lane, group]) => {
-        const open = lane === undefined ? [] : ((await this.#lanes.get({ backlogId, lane }))?.open ?? []);
+        const open =
+          lane === undefined ? [] : ((await this.#lanes.get({ backlogId, lane }).catch(this.#passOver))?.open ?? []);
         return group.map(({ place, ...copy }) =>
           place ? { ...copy, members: pendingMembers(open, { ...copy, place }) } : copy,
         );
@@ -62,7 +75,9 @@ export class Copies {
   async merge(address: EntryAddress, content: EntryContent, kind: 'pulled' | 'archive'): Promise<boolean> {
     this.count += 1;
     if (await this.#entries.add(address, content, kind)) return true;
-    const entry = await this.#entries.get(address);
+    const entry = await this.#entries.get(address).catch((error) => this.#passOver(error) ?? ('damaged' as const));
+    // Trying again would not mend it, and would hold up the fill for ever.
+    if (entry === 'damaged') return true;
     if (!entry) return false;
     const members = [...new Set([...entry.members, ...content.members])].sort((a, b) => a - b);
     if (members.length === entry.members.length || entry.cursor > 0) return true;

@@ -1,4 +1,23 @@
-import { PubSubError } from '../model/errors.js';
+// Nothing that is read from a backlog is trusted: a wrong value could otherwise pass for an ack, or stop a search.
+import { hasStatus, PubSubError } from '../model/errors.js';
+import type { Log } from '../model/log.js';
 
-export const damaged = (what: string, cause: unknown) =>
+export const damaged = (what: string, cause?: unknown) =>
   new PubSubError('DATA_LOSS', `${what} is damaged in storage.`, { cause });
+
+export function checkStored(isSound: unknown, attribute: string): asserts isSound {
+  if (!isSound) throw new Error(`Malformed ${attribute}.`);
+}
+
+export const isCount = (value: unknown, least = 0, most = Number.MAX_SAFE_INTEGER): boolean =>
+  Number.isInteger(value) && (value as number) >= least && (value as number) <= most;
+
+export const isMap = (value: unknown): boolean => (value as object | undefined)?.constructor === Object;
+
+/** For `catch`, where the work can go on without the item. Errors other than damage are thrown again. */
+export const passOver =
+  (log: Log) =>
+  (error: unknown): undefined => {
+    if (!hasStatus(error, 'DATA_LOSS')) throw error;
+    log.error('A damaged item was passed over.', { error });
+  };

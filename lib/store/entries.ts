@@ -1,6 +1,6 @@
 import { LRUCache } from 'lru-cache';
+import { MAX_BATCH_MESSAGES } from '../model/batch.js';
 import { HOUR_MS } from '../model/clock.js';
-import { range } from '../model/collections.js';
 import type { DeliveryRules } from '../model/delivery-rules.js';
 import type { Place } from '../model/lanes.js';
 import {
@@ -12,25 +12,27 @@ import {
   readyAtMs,
   withChanges,
 } from '../model/leases.js';
-import { dueShardOf, type EntryAddress, entryKey } from './backlog-items.js';
+import { dueShardOf, type EntryAddress, entryKey, isTombstone } from './backlog-items.js';
 import type { Backlog } from './backlogs.js';
 import { type BodyRef, dataExpirySec } from './bodies.js';
-import { damaged } from './damage.js';
+import { checkStored, damaged, isCount, isMap } from './damage.js';
 import { allOf, attribute, type Changes, type Expression, expr, ITEM_EXISTS, ITEM_IS_NEW } from './expression.js';
 import {
+  checkLeases,
   firstLeaseBase,
   formatIndexes,
   formatLeaseMap,
   formatLeases,
   parseFirstLease,
-  parseIndexes,
   parseLeases,
+  parseMembers,
 } from './lease-codec.js';
 import { type Key, type Table, toTtlSeconds } from './table.js';
 
 /** What a backlog is given of one batch. */
 export interface EntryContent {
-  body: BodyRef;
+  /** A copy of a damaged entry may have none. */
+  body: BodyRef | undefined;
   members: readonly number[];
   /** Kept in every backlog, since a seek may carry the entry into an ordered one. */
   order?: Place;
@@ -76,12 +78,21 @@ function leaseUnchanged(entry: Entry, token: string): Expression {
 
 export function decodeEntry({ backlogId, batch, place }: EntryAddress, item: EntryItem): Entry {
   try {
-    const members = item.members === undefined ? range(batch.messageCount) : parseIndexes(item.members);
+    const members = parseMembers(item.members, batch);
+    checkStored(item.body || isTombstone(item), 'body');
+    // The last first lease can overshoot by its own size. A lane's entries keep no progress.
+    checkStored(isCount(item.cursor, 0, place ? 0 : members.length + MAX_BATCH_MESSAGES), 'cursor');
+    checkStored(isMap(item.leases), 'leases');
+    checkStored(
+      item.acked === undefined || (item.acked instanceof Set && [...item.acked].every((index) => isCount(index))),
+      'acks',
+    );
+    checkStored(item.cuts === undefined || isCount(item.cuts), 'cuts');
     const leases = new Map<number, Lease>();
     for (const [token, stored] of Object.entries(item.leases)) {
       const own =
         typeof stored === 'string' ? parseLeases(token, stored) : parseFirstLease(token, BigInt(stored), members);
-      for (const [index, lease] of own)
+      for (const [index, lease] of checkLeases(own, batch))
         leases.set(index, item.acked?.has(index) ? { ...lease, state: 'acked' } : lease);
     }
     const { cursor, body, dueAtMs = Number.POSITIVE_INFINITY } = item;

@@ -51,6 +51,10 @@ export const allOf = (...conditions: Expression[]) => join(conditions, ' AND ');
 export const ITEM_EXISTS = expr`attribute_exists(#pk)`;
 export const ITEM_IS_NEW = expr`attribute_not_exists(#pk)`;
 
+/** Adding to anything else is an error, where this is only a failed condition. */
+export const canCountUp = (name: string) =>
+  expr`(attribute_not_exists(${attribute(name)}) OR ${attribute(name)} BETWEEN ${0} AND ${Number.MAX_SAFE_INTEGER})`;
+
 export interface Changes {
   set?: Expression[];
   remove?: Expression[];

@@ -3,10 +3,12 @@ import type { Clock } from '../model/clock.js';
 import { SnapshotSchema, SubscriptionSchema, TopicSchema } from '../model/gen/google/pubsub/v1/pubsub_pb.js';
 import { SchemaSchema } from '../model/gen/google/pubsub/v1/schema_pb.js';
 import { AccountSchema } from '../model/gen/pombo/v1/accounts_pb.js';
+import type { Log } from '../model/log.js';
 import type { SchemaRecord } from '../model/schema.js';
 import type { SnapshotRecord } from '../model/snapshot.js';
 import type { SubscriptionRecord } from '../model/subscription.js';
 import type { TopicRecord } from '../model/topic.js';
+import { Auditor } from './auditor.js';
 import type { AwsClients } from './aws.js';
 import { BacklogItems } from './backlog-items.js';
 import { BacklogStore, type MaintenanceWakeUp } from './backlogs.js';
@@ -27,10 +29,10 @@ import { Table } from './table.js';
 
 export type Store = ReturnType<typeof createStore>;
 
-export function createStore(clients: AwsClients, names: StorageNames, clock: Clock) {
+export function createStore(clients: AwsClients, names: StorageNames, clock: Clock, log: Log) {
   const table = new Table(clients.dynamodb, names.tableName, clock);
   const [entries, lanes] = [new EntryStore(table), new LaneStore(table)];
-  const copies = new Copies(table, entries, lanes);
+  const copies = new Copies(table, entries, lanes, log);
   return {
     topics: new ResourceStore<TopicRecord>(table, 'topics', TopicSchema),
     subscriptions: new ResourceStore<SubscriptionRecord>(table, 'subscriptions', SubscriptionSchema),
@@ -44,7 +46,8 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     entries,
     lanes,
     copies,
-    backlogItems: new BacklogItems(table),
+    backlogItems: new BacklogItems(table, log),
+    auditor: new Auditor(table, log),
     counters: new Counters(table),
     reclaimer: new Reclaimer(table, copies),
     pushStates: new PushStateStore(table),

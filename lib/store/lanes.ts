@@ -1,11 +1,10 @@
-import { range } from '../model/collections.js';
 import { newUid } from '../model/ids.js';
 import type { OpenBatch, QueuedBatch } from '../model/lanes.js';
-import { dueShardOf, entriesOfLane, entryKey, laneKey, parseEntryKey } from './backlog-items.js';
+import { addressOf, dueShardOf, entriesOfLane, entryKey, laneKey, parseEntryKey } from './backlog-items.js';
 import { type BodyRef, dataExpirySec } from './bodies.js';
-import { damaged } from './damage.js';
-import { allOf, expr } from './expression.js';
-import { formatLeaseMap, parseIndexes, parseLeaseMap } from './lease-codec.js';
+import { checkStored, damaged, isCount, isMap } from './damage.js';
+import { allOf, canCountUp, expr } from './expression.js';
+import { checkLeases, formatLeaseMap, parseLeaseMap, parseMembers } from './lease-codec.js';
 import type { Key, Table } from './table.js';
 
 export interface LaneAddress {
@@ -36,10 +35,14 @@ interface LaneItem extends Key {
 
 function decode({ backlogId, lane }: LaneAddress, item: LaneItem): Lane {
   try {
+    checkStored(isCount(item.version), 'version');
+    checkStored(typeof item.revision === 'string', 'revision');
+    checkStored(typeof item.dueAtMs === 'number', 'due time');
+    checkStored(item.open === undefined || isMap(item.open), 'open batches');
     const open = Object.entries(item.open ?? {}).map(([suffix, { count, leases }]) => {
       const { batch, place } = parseEntryKey(item.sk + suffix) ?? {};
-      if (!batch || !place) throw new Error('Malformed entry key.');
-      return { batch, place, memberCount: count, leases: parseLeaseMap(leases) };
+      checkStored(batch && place && isCount(count, 1, batch.messageCount), 'open batch');
+      return { batch, place, memberCount: count, leases: checkLeases(parseLeaseMap(leases), batch) };
     });
     return { backlogId, lane, open, dueAtMs: item.dueAtMs, item };
   } catch (cause) {
@@ -65,7 +68,8 @@ export class LaneStore {
       expr`#dueAtMs = if_not_exists(#dueAtMs, ${nowMs})`,
       expr`#expiresAtSec = ${dataExpirySec(nowMs)}`,
     ];
-    await this.#table.update(keyOf(address), { set, add: [expr`#version ${1}`] }, undefined);
+    // A lane with a damaged version is never deleted, so it need not fail a publish that others are waiting for.
+    await this.#table.update(keyOf(address), { set, add: [expr`#version ${1}`] }, canCountUp('version'));
   }
 
   async get(address: LaneAddress): Promise<Lane | undefined> {
@@ -83,20 +87,18 @@ export class LaneStore {
       items.push(...page);
       if (items.length >= limit) break;
     }
-    const entries = items.map(({ sk, body, members }) => {
+    const entries: LaneEntry[] = [];
+    for (const item of items) {
       try {
-        const { batch, place } = parseEntryKey(sk) ?? {};
-        if (!batch || !place) throw new Error('Malformed entry key.');
-        return {
-          batch,
-          place,
-          body,
-          members: members === undefined ? range(batch.messageCount) : parseIndexes(members),
-        };
+        const { batch, place } = addressOf(lane.backlogId, item) ?? {};
+        checkStored(batch && place, 'entry key');
+        entries.push({ batch, place, body: item.body, members: parseMembers(item.members, batch) });
       } catch (cause) {
-        throw damaged(`The entry ${sk}`, cause);
+        // It holds up only what comes after it.
+        if (entries.length > 0) return { entries, isAll: false };
+        throw damaged(`The entry ${item.sk}`, cause);
       }
-    });
+    }
     return { entries, isAll: items.length < limit };
   }
 

@@ -1,6 +1,9 @@
 // How leases are spelled in an item. An item of over 1 KB costs twice as much to write, so they are short.
+import type { Batch } from '../model/batch.js';
+import { DAY_MS } from '../model/clock.js';
 import { groupBy, range } from '../model/collections.js';
 import type { Lease, LeaseState, Leases } from '../model/leases.js';
+import { checkStored } from './damage.js';
 
 /** Spells sorted indexes as `0-4,7`. */
 export function formatIndexes(indexes: readonly number[]): string {
@@ -14,8 +17,29 @@ export function parseIndexes(text: string): number[] {
   if (!/^\d{1,2}([-,]\d{1,2})*$/.test(text)) throw new Error('Malformed list of messages.');
   return text.split(',').flatMap((run) => {
     const [first = 0, last = first] = run.split('-').map(Number);
+    checkStored(first <= last, 'list of messages');
     return range(last - first + 1, first);
   });
+}
+
+export function parseMembers(text: string | undefined, { messageCount }: Batch): number[] {
+  const members = text === undefined ? range(messageCount) : parseIndexes(text);
+  checkStored(
+    members.every((index, position) => index < messageCount && index > (members[position - 1] ?? -1)),
+    'members',
+  );
+  return members;
+}
+
+/** Far longer than any batch is kept. */
+const LEASE_REACH_MS = 366 * DAY_MS;
+
+/** A lease that names no message would pass for an ack, and one that never ends would hide its messages. */
+export function checkLeases(leases: Leases, { messageCount, publishTimeMs }: Batch): Leases {
+  const isSound = ([index, { endsAtMs }]: [number, Lease]) =>
+    index < messageCount && Math.abs(endsAtMs - publishTimeMs) < LEASE_REACH_MS;
+  checkStored(leases.size > 0 && [...leases].every(isSound), 'lease');
+  return leases;
 }
 
 const STATE_MARKS: Record<LeaseState, string> = { open: '', acked: '!', early: '+', kept: '?' };
@@ -32,7 +56,8 @@ export function formatLeases(leases: Iterable<[number, Lease]>): string {
 export function parseLeases(token: string, text: string): Leases {
   return new Map(
     text.split(';').flatMap((group) => {
-      const [, end = '', attempt, mark = '', indexes = ''] = /^([0-9a-z]{1,10}):(\d+)([!+?]?):(.*)$/.exec(group) ?? [];
+      const [, end = '', attempt, mark = '', indexes = ''] =
+        /^([0-9a-z]{1,10}):(\d{1,9})([!+?]?):(.*)$/.exec(group) ?? [];
       const lease = {
         token,
         endsAtMs: Number.parseInt(end, 36),

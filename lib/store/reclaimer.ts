@@ -1,10 +1,15 @@
+import { DAY_MS } from '../model/clock.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import { parseEntryKey } from './backlog-items.js';
 import { bodyPartition } from './bodies.js';
 import type { Copies } from './copies.js';
+import { isCount } from './damage.js';
 import { expr } from './expression.js';
 import type { Key, Table } from './table.js';
 import { KEY_PREFIX } from './table-definition.js';
+
+/** As on DynamoDB, an expiry older than this is taken for a mistake. */
+const OLDEST_EXPIRY_SEC = (5 * 365 * DAY_MS) / 1000;
 
 /**
  * Frees space on an embedded table, which has no TTL. Scans and deletes cost nothing there, so it also removes the
@@ -34,7 +39,7 @@ export class Reclaimer {
         if (batch && item.body) referenced.add(bodyPartition(batch));
         else if (item.pk.startsWith(KEY_PREFIX.body)) bodyParts.push(item);
       }
-      const expired = page.filter((item) => item.expiresAtSec !== undefined && item.expiresAtSec <= nowSec);
+      const expired = page.filter((item) => isCount(item.expiresAtSec, nowSec - OLDEST_EXPIRY_SEC, nowSec));
       await mapConcurrently(expired, (item) => this.#table.delete(item, expr`#expiresAtSec <= ${nowSec}`));
     }
     if (this.#copies.count !== copiesBefore) return;

@@ -10,7 +10,7 @@ import {
   UpdateItemCommand,
   type WriteRequest,
 } from '@aws-sdk/client-dynamodb';
-import { marshall, unmarshall } from '@aws-sdk/util-dynamodb';
+import { marshall, NumberValueImpl, unmarshall } from '@aws-sdk/util-dynamodb';
 import type { Clock } from '../model/clock.js';
 import { chunk } from '../model/collections.js';
 import { mapConcurrently, TRY_AGAIN, untilSettled } from '../model/concurrency.js';
@@ -67,7 +67,7 @@ export class Table {
   async get<Item>(key: Key): Promise<Item | undefined> {
     const command = new GetItemCommand({ TableName: this.#name, Key: keyOf(key), ConsistentRead: true });
     const { Item } = await this.#client.send(command).catch(rethrowAwsError);
-    return Item && (unmarshall(Item) as Item);
+    return Item && (fromRaw(Item) as Item);
   }
 
   /** Says whether the condition held. */
@@ -89,7 +89,7 @@ export class Table {
       ...renderExpressions({ UpdateExpression: updateExpression(changes), ConditionExpression: condition }),
     });
     const reply = await this.#client.send(command).catch(conditionFailed);
-    return reply?.Attributes && (unmarshall(reply.Attributes) as Item);
+    return reply?.Attributes && (fromRaw(reply.Attributes) as Item);
   }
 
   /** Says whether the condition held. */
@@ -147,6 +147,14 @@ export class Table {
 
 type RawItem = Record<string, AttributeValue>;
 
+/** The SDK's own conversion throws on some numbers, and one such item would fail every page that holds it. */
+function toNumber(text: string): number | bigint | NumberValueImpl {
+  if (Math.abs(Number(text)) <= Number.MAX_SAFE_INTEGER) return Number(text);
+  return /^-?\d+$/.test(text) ? BigInt(text) : NumberValueImpl.from(text);
+}
+
+const fromRaw = (item: RawItem) => unmarshall(item, { wrapNumbers: toNumber });
+
 const toPage = <Item>({
   Items = [],
   LastEvaluatedKey,
@@ -154,8 +162,8 @@ const toPage = <Item>({
   Items?: RawItem[];
   LastEvaluatedKey?: RawItem;
 }): Page<Item> => ({
-  items: Items.map((item) => unmarshall(item) as Item),
-  lastKey: LastEvaluatedKey && (unmarshall(LastEvaluatedKey) as Key),
+  items: Items.map((item) => fromRaw(item) as Item),
+  lastKey: LastEvaluatedKey && (fromRaw(LastEvaluatedKey) as Key),
 });
 
 async function* pages<Item>(read: (after: Key | undefined) => Promise<Page<Item>>): AsyncGenerator<Item[]> {
