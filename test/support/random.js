@@ -1,7 +1,7 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 
 /** Numbers in [0, 1) that depend only on the seed. */
 export function seededRandom(seed) {
   let count = 0;
-  return () => createHash('md5').update(`${seed} ${count++}`).digest().readUInt32BE() / 2 ** 32;
+  return () => hash('md5', `${seed} ${count++}`, 'buffer').readUInt32BE() / 2 ** 32;
 }

@@ -1,0 +1,179 @@
+// Publishers, pulling and streaming consumers, and the push endpoint.
+import { createHash } from 'node:crypto';
+import { create } from '@bufbuild/protobuf';
+import { Publisher, StreamingPullRequestSchema, Subscriber } from '../../lib/model/gen/google/pubsub/v1/pubsub_pb.js';
+import { streamingPull } from '../../lib/service/streaming-pull.js';
+
+export const [P, S] = [Publisher.method, Subscriber.method];
+export const nameOf = (collection, id) => `projects/sim/${collection}/${id}`;
+export const ACK_DEADLINE_SECONDS = 10;
+
+/** A long one is random enough to need a body of its own. */
+const dataOf = (label, isLong) =>
+  Buffer.concat([
+    Buffer.from(`${label} `),
+    createHash('shake256', { outputLength: isLong ? 700 : 2 })
+      .update(label)
+      .digest(),
+  ]);
+
+function describe({ data, attributes }) {
+  const bytes = Buffer.from(data);
+  const label = bytes.toString('latin1').split(' ')[0];
+  const source = attributes?.CloudPubSubDeadLetterSourceSubscription;
+  return {
+    label,
+    ...(![true, false].some((isLong) => bytes.equals(dataOf(label, isLong))) && { isDamaged: true }),
+    ...(source && { source, failures: Number(attributes.CloudPubSubDeadLetterSourceDeliveryCount) }),
+  };
+}
+
+export class Clients {
+  #world;
+  #counts = { messages: 0, deliveries: 0 };
+
+  constructor(world) {
+    this.#world = world;
+  }
+
+  call(kind, fields, rpc, request) {
+    const { history, fleet } = this.#world;
+    return history.record(kind, fields, () => fleet.onAny(({ api }) => api(rpc, request)));
+  }
+
+  publish() {
+    const { dice } = this.#world;
+    const key = dice.pick(['', '', 'a', 'a', 'b']);
+    // Over 100 make two batches.
+    const length = dice.chance(0.01) ? 103 : dice.pick([1, 1, 2, 3, 5]);
+    const sent = Array.from({ length }, () => ({ label: `m${++this.#counts.messages}`, isRed: dice.chance(0.6) }));
+    const messages = sent.map(({ label, isRed }) => ({
+      data: dataOf(label, dice.chance(0.2)),
+      attributes: isRed ? { red: '' } : {},
+      orderingKey: key,
+    }));
+    return this.call('publish', { key, messages: sent }, P.publish, { topic: nameOf('topics', 'orders'), messages });
+  }
+
+  /** The leases were taken at some moment between `startMs` and now. */
+  #receive(subscription, startMs, received) {
+    const held = received.map(({ ackId, message }) => ({ ackId, id: ++this.#counts.deliveries, ...describe(message) }));
+    const messages = held.map(({ ackId, ...rest }) => rest);
+    if (held.length > 0) this.#world.history.note('deliver', { subscription, startMs, messages });
+    return held;
+  }
+
+  async pull(subscription, maxMessages, returnImmediately = true) {
+    const request = { subscription: nameOf('subscriptions', subscription), maxMessages, returnImmediately };
+    const { reply, event } = await this.call('pull', { subscription }, S.pull, request);
+    return this.#receive(subscription, event.startMs, reply?.receivedMessages ?? []);
+  }
+
+  /** Acks, or with `seconds` sets the deadline. */
+  async settle(subscription, held, seconds) {
+    if (held.length === 0) return;
+    const [kind, rpc] = seconds === undefined ? ['ack', S.acknowledge] : ['deadline', S.modifyAckDeadline];
+    const ackIds = held.map(({ ackId }) => ackId);
+    const request = { subscription: nameOf('subscriptions', subscription), ackIds, ackDeadlineSeconds: seconds };
+    const { event, error } = await this.call(
+      kind,
+      { subscription, ids: held.map(({ id }) => id), seconds },
+      rpc,
+      request,
+    );
+    const failures = error?.info?.reason === 'EXACTLY_ONCE_ACKID_FAILURE' && error.info.metadata;
+    if (!failures) return;
+    event.status = 'OK';
+    event.refused = held.filter(({ ackId }) => /INVALID|UNORDERED/.test(failures[ackId])).map(({ id }) => id);
+  }
+
+  /** Settles each message at once, late, twice or never. `nackChance` is high where dead letters are wanted. */
+  async handle(subscription, held, nackChance, settle = (...rest) => this.settle(subscription, ...rest)) {
+    const { dice, scheduler } = this.#world;
+    const fateOf = () =>
+      dice.chance(nackChance) ? 'nack' : dice.pick(['ack', 'ack', 'ack', 'extend', 'late', 'drop']);
+    const shared = dice.chance(0.5) && fateOf();
+    const fates = held.map(() => shared || fateOf());
+    const those = (fate) => held.filter((_, index) => fates[index] === fate);
+    const later = async (some, delayMs) => {
+      if (some.length === 0) return;
+      await scheduler.sleep(delayMs);
+      await settle(some, dice.pick([undefined, undefined, 0]));
+    };
+    await Promise.all([
+      settle(those('ack')).then(() => dice.chance(0.1) && settle(those('ack'))),
+      settle(those('nack'), 0),
+      settle(those('extend'), 20).then(() => later(those('extend'), dice.between(0, 22_000))),
+      later(those('late'), dice.between(8000, 16_000)),
+    ]);
+  }
+
+  async stream(subscription, nackChance) {
+    const { dice, scheduler, history, fleet } = this.#world;
+    const closing = new AbortController();
+    const requests = [];
+    const handling = [];
+    let onRequest = new AbortController();
+    let leasedAfterMs = scheduler.elapsedMs;
+    const write = (request) => {
+      requests.push(create(StreamingPullRequestSchema, request));
+      onRequest.abort();
+    };
+    const settleOnStream = async (held, seconds) => {
+      if (held.length === 0) return;
+      if (closing.signal.aborted) return this.settle(subscription, held, seconds);
+      const [ackIds, ids] = [held.map(({ ackId }) => ackId), held.map(({ id }) => id)];
+      history.note(seconds === undefined ? 'ack' : 'deadline', { subscription, ids, seconds, status: 'SENT' });
+      write(
+        seconds === undefined
+          ? { ackIds }
+          : { modifyDeadlineAckIds: ackIds, modifyDeadlineSeconds: ids.map(() => seconds) },
+      );
+    };
+    const stream = {
+      async receive(signal) {
+        while (requests.length === 0 && !signal.aborted) {
+          onRequest = new AbortController();
+          await scheduler.sleep(500, onRequest.signal);
+        }
+        return signal.aborted ? undefined : requests.shift();
+      },
+      send: async ({ receivedMessages = [] }) => {
+        if (receivedMessages.length === 0) return;
+        const held = this.#receive(subscription, leasedAfterMs, receivedMessages);
+        leasedAfterMs = scheduler.elapsedMs;
+        handling.push(this.handle(subscription, held, nackChance, dice.chance(0.5) ? settleOnStream : undefined));
+      },
+    };
+    write({
+      subscription: nameOf('subscriptions', subscription),
+      streamAckDeadlineSeconds: ACK_DEADLINE_SECONDS,
+      maxOutstandingMessages: BigInt(dice.pick([2, 100])),
+    });
+    scheduler.after(dice.between(100, 1500), () => closing.abort());
+    await history.record('stream', { subscription }, () =>
+      fleet.onAny(({ context }) => streamingPull(context, stream, { signal: closing.signal })),
+    );
+    closing.abort();
+    await Promise.all(handling);
+  }
+
+  /** Stands where the HTTP request would be. Resolves to the failure, if any. */
+  async receivePush({ body }) {
+    const { dice, scheduler, history, faults } = this.#world;
+    const { message, subscription: name } = JSON.parse(body);
+    const subscription = name.split('/').at(-1);
+    const received = { message: { ...message, data: Buffer.from(message.data, 'base64') } };
+    // An endpoint cannot tell when the lease was taken, only that it was within a worker's turn.
+    const [{ id }] = this.#receive(subscription, scheduler.elapsedMs - 30_000, [received]);
+    await scheduler.sleep(dice.between(1, dice.pick([20, 3000])));
+    const fails = faults.strikes('failed push');
+    history.note(fails ? 'deadline' : 'ack', {
+      subscription,
+      ids: [id],
+      seconds: fails ? 0 : undefined,
+      status: 'SENT',
+    });
+    return fails ? { status: 500 } : undefined;
+  }
+}

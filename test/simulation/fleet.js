@@ -1,0 +1,165 @@
+// The service's instances, the faults between them and AWS, and what SQS and Lambda do with wake-ups.
+import { createHash } from 'node:crypto';
+import { directApi } from '../../lib/api/direct.js';
+import { connectTo } from '../../lib/server/engines.js';
+import { createService } from '../../lib/service/index.js';
+import { sweep, visitBacklog } from '../../lib/service/maintenance.js';
+import { createPusher } from '../../lib/service/pusher.js';
+import { enforceAwsLimits } from '../support/aws-limits.js';
+import { awsError } from '../support/faults.js';
+import { START_MS } from './scheduler.js';
+
+export const MOST_SKEW_MS = 500;
+
+const INSTANCES = 3;
+const REDELIVERY_MS = 180_000;
+const NAMES = { tableName: 'pombo', maintenanceQueueUrl: 'http://127.0.0.1/m', pushQueueUrl: 'http://127.0.0.1/p' };
+
+/** The highest chance of each, for one call or item. */
+const FAULT_RATES = {
+  'crash before a call': 0.004,
+  'crash after a call': 0.004,
+  'slow call': 0.15,
+  throttling: 0.02,
+  'lost reply': 0.02,
+  'repeated write': 0.15,
+  'unprocessed item': 0.5,
+  'empty page': 0.2,
+  'short page': 0.3,
+  'lagging index': 0.5,
+  'lost wake-up': 0.3,
+  'duplicate wake-up': 0.3,
+  'refused wake-up': 0.3,
+  'failed push': 0.4,
+};
+
+/** Each run leaves some kinds out, since one fault can hide what another would show. */
+export function createFaults(dice) {
+  const rates = new Map(
+    Object.entries(FAULT_RATES).map(([kind, most]) => [kind, dice.chance(0.65) ? dice.between(0, most) : 0]),
+  );
+  const counts = {};
+  return {
+    counts,
+    stop: () => rates.clear(),
+    strikes(kind) {
+      if (!rates.get(kind) || !dice.chance(rates.get(kind))) return false;
+      counts[kind] = (counts[kind] ?? 0) + 1;
+      return true;
+    },
+  };
+}
+
+export class Fleet {
+  calls = 0;
+  #world;
+  #aws;
+  #instances;
+
+  constructor(world) {
+    this.#world = world;
+    this.#aws = enforceAwsLimits(({ service, action, input }) =>
+      service === 'sqs' ? this.#enqueue(input) : world.table.call(action, input),
+    );
+    this.#instances = Array.from({ length: INSTANCES }, (_, slot) => this.#launch(slot));
+  }
+
+  /** Runs the work on any instance. It fails with the status CRASHED if that one dies first. */
+  onAny(work) {
+    const instance = this.#world.dice.pick(this.#instances);
+    return Promise.race([work(instance), instance.crashed]);
+  }
+
+  sweep = () => this.#inBackground('sweep', ({ context }) => sweep(context));
+
+  /** Says whether the work finished. */
+  #inBackground(kind, work) {
+    return this.onAny(work).then(
+      () => true,
+      (error) => {
+        if (!['UNAVAILABLE', 'CRASHED'].includes(error.status)) this.#world.history.note('error', { in: kind, error });
+        return false;
+      },
+    );
+  }
+
+  #launch(slot) {
+    const { scheduler, dice, faults, history } = this.#world;
+    const skewMs = dice.pick([0, dice.between(-MOST_SKEW_MS, MOST_SKEW_MS)]);
+    let isAlive = true;
+    let reportCrash;
+    const crashed = new Promise((_, reject) => {
+      reportCrash = reject;
+    });
+    crashed.catch(() => {});
+    const never = () => new Promise(() => {});
+    const crash = () => {
+      if (!isAlive) return;
+      isAlive = false;
+      history.note('crash', { slot });
+      this.#instances[slot] = this.#launch(slot);
+      reportCrash(Object.assign(new Error('The instance died.'), { status: 'CRASHED' }));
+    };
+    const latencyMs = () => dice.between(0.5, faults.strikes('slow call') ? dice.pick([100, 400, 2000]) : 8);
+    const arrive = (call) =>
+      new Promise((resolve) =>
+        scheduler.after(latencyMs(), async () => {
+          const reply = await this.#aws(call);
+          this.calls += 1;
+          history.trace(slot, call, reply);
+          scheduler.after(latencyMs(), () => resolve(reply));
+        }),
+      );
+    const endpoint = async (call) => {
+      if (faults.strikes('crash before a call')) crash();
+      if (!isAlive) return never();
+      if (faults.strikes('throttling')) {
+        await scheduler.sleep(latencyMs());
+        return isAlive ? awsError(400, 'ThrottlingException') : never();
+      }
+      let reply = await arrive(call);
+      if (isAlive && !/^(GetItem|Query)$/.test(call.action) && faults.strikes('repeated write'))
+        reply = await arrive(call);
+      if (faults.strikes('crash after a call')) crash();
+      if (!isAlive) return never();
+      return faults.strikes('lost reply') ? awsError(500, 'InternalServerError') : reply;
+    };
+    const clock = {
+      nowMs: () => Math.floor(START_MS + scheduler.elapsedMs + skewMs),
+      sleep: (delayMs, signal) => scheduler.sleep(delayMs, signal).then(() => (isAlive ? undefined : never())),
+    };
+    const log = { info() {}, warn() {}, error: (message, fields) => history.note('error', { message, ...fields }) };
+    // The SDK's retries wait in real time, so `endpoint` plays their part.
+    const clients = connectTo(endpoint, { maxAttempts: 1 });
+    const context = createService({ clients, names: NAMES, clock, log, allowsHttpPush: true });
+    return { context, crashed, api: directApi(context), pusher: createPusher(context, { issuer: 'http://127.0.0.1' }) };
+  }
+
+  #enqueue({ QueueUrl, Entries }) {
+    const { scheduler, dice, faults } = this.#world;
+    const body = { Successful: [], Failed: [] };
+    for (const { Id, MessageBody, DelaySeconds = 0 } of Entries) {
+      if (faults.strikes('refused wake-up')) {
+        body.Failed.push({ Id, Code: 'InternalError', SenderFault: false });
+        continue;
+      }
+      body.Successful.push({
+        Id,
+        MessageId: Id,
+        MD5OfMessageBody: createHash('md5').update(MessageBody).digest('hex'),
+      });
+      const handle = ({ context, pusher }) =>
+        QueueUrl === NAMES.pushQueueUrl
+          ? pusher.handle(JSON.parse(MessageBody))
+          : visitBacklog(context, JSON.parse(MessageBody));
+      const deliverAfter = (delayMs) =>
+        scheduler.after(delayMs, () => {
+          this.#inBackground('wake-up', handle).then((isDone) => isDone || deliverAfter(REDELIVERY_MS));
+        });
+      if (!faults.strikes('lost wake-up')) deliverAfter(DelaySeconds * 1000 + dice.between(0, 50));
+      if (faults.strikes('duplicate wake-up'))
+        deliverAfter(DelaySeconds * 1000 + dice.between(0, dice.pick([50, 9000])));
+    }
+    return { statusCode: 200, body };
+  }
+}

@@ -1,0 +1,102 @@
+// The embedded table, made as unkind as DynamoDB may be: a late index, stale reads, short pages and partial batches.
+import { START_MS } from './scheduler.js';
+
+const idOf = ({ pk, sk }) => `${pk.S}\n${sk.S}`;
+const compare = (a, b) => Number(a.dueAtMs.N) - Number(b.dueAtMs.N) || (idOf(a) > idOf(b)) - (idOf(a) < idOf(b));
+const ok = (body) => ({ statusCode: 200, body });
+
+/** Where an empty first page says that it stopped. */
+const BEFORE_ALL = '\u0001';
+
+const partitionOf = ({ KeyConditionExpression, ExpressionAttributeValues }) =>
+  ExpressionAttributeValues[/= (:\w+)/.exec(KeyConditionExpression)[1]];
+
+function dueTest({ KeyConditionExpression: text, ExpressionAttributeValues: values }) {
+  const [, operator, first, second] = /^\S+ = \S+(?: AND \S+ (\S+) (\S+)(?: AND (\S+))?)?$/.exec(text);
+  const [a, b] = [first, second].map((name) => Number(values[name]?.N));
+  const tests = { '<=': (n) => n <= a, '<': (n) => n < a, '>=': (n) => n >= a, '>': (n) => n > a };
+  return operator ? { ...tests, BETWEEN: (n) => n >= a && n <= b }[operator] : () => true;
+}
+
+export class SimulatedTable {
+  /** What the table holds now, by id. */
+  items = new Map();
+  /** What the index and an inconsistent read see. */
+  #replica = new Map();
+  #replicatedAtMs = new Map();
+  #engine;
+  #world;
+
+  constructor(engine, world) {
+    this.#engine = engine;
+    this.#world = world;
+  }
+
+  async call(action, input) {
+    if (action === 'Query') return this.#query(input);
+    if (action === 'GetItem' && !input.ConsistentRead) return ok({ Item: this.#replica.get(idOf(input.Key)) });
+    if (action === 'BatchWriteItem') return this.#batchWrite(input);
+    const reply = await this.#engine.call(action, structuredClone(input));
+    if (reply.statusCode !== 200 || action === 'GetItem') return reply;
+    this.#changed(input.Key ?? input.Item, input.Item ?? reply.body.Attributes);
+    return reply;
+  }
+
+  /** TTL may strike in the second that an item expires. */
+  async deleteExpired() {
+    const nowSec = (START_MS + this.#world.scheduler.elapsedMs) / 1000;
+    for (const { pk, sk, expiresAtSec } of [...this.items.values()]) {
+      if (Number(expiresAtSec?.N) < nowSec) await this.call('DeleteItem', { TableName: 'pombo', Key: { pk, sk } });
+    }
+  }
+
+  #changed(key, item) {
+    const { scheduler, dice, faults } = this.#world;
+    const id = idOf(key);
+    const applyTo = (map) => void (item ? map.set(id, item) : map.delete(id));
+    applyTo(this.items);
+    const lagMs = dice.between(0, faults.strikes('lagging index') ? 8000 : 20);
+    const atMs = Math.max(scheduler.elapsedMs + lagMs, (this.#replicatedAtMs.get(id) ?? 0) + 0.001);
+    this.#replicatedAtMs.set(id, atMs);
+    scheduler.after(atMs - scheduler.elapsedMs, () => applyTo(this.#replica));
+  }
+
+  async #batchWrite({ RequestItems }) {
+    const [[name, requests]] = Object.entries(RequestItems);
+    const left = requests.filter((_, index) => index > 0 && this.#world.faults.strikes('unprocessed item'));
+    const served = requests.filter((request) => !left.includes(request));
+    const reply = await this.#engine.call('BatchWriteItem', structuredClone({ RequestItems: { [name]: served } }));
+    if (reply.statusCode !== 200) return reply;
+    for (const { DeleteRequest } of served) this.#changed(DeleteRequest.Key, undefined);
+    return ok({ UnprocessedItems: left.length > 0 ? { [name]: left } : {} });
+  }
+
+  async #query(request) {
+    const { faults } = this.#world;
+    const partition = partitionOf(request);
+    const { ExclusiveStartKey: start, ...fromTheStart } = request;
+    if (faults.strikes('empty page')) {
+      const indexKey = request.IndexName && { dueShard: partition, dueAtMs: { N: '0' } };
+      return ok({ Items: [], LastEvaluatedKey: start ?? { pk: partition, sk: { S: BEFORE_ALL }, ...indexKey } });
+    }
+    const input = start?.sk.S === BEFORE_ALL ? fromTheStart : request;
+    if (faults.strikes('short page')) input.Limit = 1;
+    if (input.IndexName) return this.#queryIndex(input, partition);
+    const reply = await this.#engine.call('Query', structuredClone(input));
+    if (input.ConsistentRead || reply.statusCode !== 200) return reply;
+    const stale = reply.body.Items.map(({ sk }) => this.#replica.get(idOf({ pk: partition, sk })));
+    return ok({ ...reply.body, Items: stale.filter(Boolean) });
+  }
+
+  #queryIndex(input, partition) {
+    const { ExclusiveStartKey: start, Limit = Number.POSITIVE_INFINITY } = input;
+    const isDue = dueTest(input);
+    const Items = [...this.#replica.values()]
+      .filter((item) => item.dueShard?.S === partition.S && item.dueAtMs && isDue(Number(item.dueAtMs.N)))
+      .filter((item) => !start || compare(item, start) > 0)
+      .sort(compare)
+      .slice(0, Limit)
+      .map(({ pk, sk, dueShard, dueAtMs }) => ({ pk, sk, dueShard, dueAtMs }));
+    return ok({ Items, LastEvaluatedKey: Items.length === Limit ? Items.at(-1) : undefined });
+  }
+}
