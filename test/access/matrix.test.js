@@ -9,12 +9,12 @@ const EDITORS = ['editor', 'admin'];
 /** Who may call what, written out from Google's documentation and not from the product's tables. */
 const ALLOWED = [
   [/^Publish$/, ['publisher', ...EDITORS]],
-  [/^(Pull|StreamingPull|Acknowledge|ModifyAckDeadline|Seek|Peek|Redrive)$/, ['subscriber', ...EDITORS]],
+  [/^(Pull|StreamingPull|Acknowledge|ModifyAckDeadline|Seek|Peek)$/, ['subscriber', ...EDITORS]],
   [/^(Get|Set)IamPolicy$/, ['admin']],
   [/^TestIamPermissions$/, [...ROLES, 'roleless']],
   [/Accounts?$|^ModifyKeys$|^RotatePushKey$/, []],
   [/^(Get|List|Validate)/, ['viewer', ...EDITORS]],
-  [/^(Create|Update|Delete|Detach|Commit|Rollback|ModifyPushConfig)/, EDITORS],
+  [/^(Create|Update|Delete|Detach|Commit|Rollback|ModifyPushConfig|Redrive)/, EDITORS],
 ];
 
 const COLLECTIONS = { Topic: 'topics', Subscription: 'subscriptions', Snapshot: 'snapshots', Schema: 'schemas' };

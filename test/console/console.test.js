@@ -33,7 +33,7 @@ describe.skipIf(isLeftOut)('the console, in Chromium', () => {
     await submit('Create topic', 'Create', { 'Topic id': 'a%41+b' });
     await submit('Create subscription', 'Create', { 'Subscription id': 'billing', 'Retain acked messages': true });
     await see('All caught up');
-    expect(page.url()).toContain('#/projects/demo/subscriptions/billing');
+    expect(page.url()).toContain('#/projects/test/subscriptions/billing');
     await submit('Publish', 'Publish', { Data: PAYLOAD, 'Ordering key': PAYLOAD });
 
     await openTab('Peek');

@@ -24,6 +24,7 @@ export class SimulatedTable {
   /** What the index and an inconsistent read see. */
   #replica = new Map();
   #replicatedAtMs = new Map();
+  #writtenPartitions = new Set();
   #engine;
   #world;
 
@@ -34,10 +35,11 @@ export class SimulatedTable {
 
   async call(action, input) {
     if (action === 'Query') return this.#query(input);
-    if (action === 'GetItem' && !input.ConsistentRead) return ok({ Item: this.#replica.get(idOf(input.Key)) });
+    if (action === 'GetItem')
+      return ok({ Item: (input.ConsistentRead ? this.items : this.#replica).get(idOf(input.Key)) });
     if (action === 'BatchWriteItem') return this.#batchWrite(input);
     const reply = await this.#engine.call(action, structuredClone(input));
-    if (reply.statusCode !== 200 || action === 'GetItem') return reply;
+    if (reply.statusCode !== 200) return reply;
     this.#changed(input.Key ?? input.Item, input.Item ?? reply.body.Attributes);
     return reply;
   }
@@ -55,6 +57,7 @@ export class SimulatedTable {
     const id = idOf(key);
     const applyTo = (map) => void (item ? map.set(id, item) : map.delete(id));
     applyTo(this.items);
+    this.#writtenPartitions.add(key.pk.S);
     const lagMs = dice.between(0, faults.strikes('lagging index') ? 8000 : 20);
     const atMs = Math.max(scheduler.elapsedMs + lagMs, (this.#replicatedAtMs.get(id) ?? 0) + 0.001);
     this.#replicatedAtMs.set(id, atMs);
@@ -82,6 +85,8 @@ export class SimulatedTable {
     const input = start?.sk.S === BEFORE_ALL ? fromTheStart : request;
     if (faults.strikes('short page')) input.Limit = 1;
     if (input.IndexName) return this.#queryIndex(input, partition);
+    // Most of a backlog's partitions are empty, and asking the engine about each would slow the run.
+    if (!this.#writtenPartitions.has(partition.S)) return ok({ Items: [] });
     const reply = await this.#engine.call('Query', structuredClone(input));
     if (input.ConsistentRead || reply.statusCode !== 200) return reply;
     const stale = reply.body.Items.map(({ sk }) => this.#replica.get(idOf({ pk: partition, sk })));
