@@ -188,11 +188,13 @@ export class Workload {
 
   /** Says whether the subscription is empty. */
   async #drainOnce(id) {
-    const { clients } = this.#world;
+    const { clients, scheduler } = this.#world;
     for (let pulls = 0; pulls < 500; pulls++) {
       const held = await clients.pull(id, 1000);
       if (held.length === 0) break;
       await clients.settle(id, held);
+      // An ordering key's next message shows only once the index has caught up.
+      await scheduler.sleep(25);
     }
     const request = { subscription: nameOf('subscriptions', id) };
     const { reply } = await clients.call('stats', { subscription: id }, Operations.method.getStats, request);
