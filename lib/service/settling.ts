@@ -15,6 +15,7 @@ import type { Base } from './context.js';
 import { preserve } from './copying.js';
 
 type Group<Ref> = [Ref, ...Ref[]];
+type OnJudged<Ref> = (refs: readonly Ref[], refusals: ReadonlyMap<Ref, Refusal>) => void;
 type InLane<Ref> = Ref & { place: Place };
 
 const isInLane = <Ref extends MessageRef>(refs: Group<Ref>): refs is Group<InLane<Ref>> => refs[0].place !== undefined;
@@ -46,9 +47,17 @@ export async function settle<Ref extends MessageRef>(
   if (how.kind === 'ack' && subscription.copyingTo?.length) {
     await preserve(base, subscription, await entriesTouchedBy(base, subscription, refs));
   }
+  // The repeat of a nack's write fails its condition, and the next try finds the lease over. That is no refusal.
+  const isNack = how.kind === 'deadline' && how.endsAtMs <= base.clock.nowMs();
+  const nacked = new Set<Ref>();
+  const onJudged = (group: readonly Ref[], refused: ReadonlyMap<Ref, Refusal>) => {
+    for (const ref of group) if (isNack && !refused.has(ref)) nacked.add(ref);
+  };
   const refusals = await mapConcurrently(byHolder(subscription, refs), (group) =>
     untilSettled<Iterable<[Ref, Refusal]>>(base.clock, () =>
-      isInLane(group) ? settleInLane(base, group, how, rules) : settleInEntry(base, group, how, rules),
+      isInLane(group)
+        ? settleInLane(base, group, how, rules, onJudged)
+        : settleInEntry(base, group, how, rules, onJudged),
     ).catch((error) => {
       // A damaged item must not fail the claims on other items.
       passOver(base.log)(error);
@@ -56,7 +65,10 @@ export async function settle<Ref extends MessageRef>(
     }),
   );
   const stale = refs.filter((ref) => ref.backlogId !== subscription.backlogId);
-  return new Map([...stale.map((ref) => [ref, 'invalid'] as const), ...refusals.flatMap((some) => [...some])]);
+  return new Map([
+    ...stale.map((ref) => [ref, 'invalid'] as const),
+    ...refusals.flatMap((some) => [...some]).filter(([ref]) => !nacked.has(ref)),
+  ]);
 }
 
 /** Removes an entry whose messages are all acked. Acks are never undone, so this needs no condition. */
@@ -71,6 +83,7 @@ async function settleInEntry<Ref extends MessageRef>(
   refs: Group<Ref>,
   how: Settlement,
   rules: DeliveryRules,
+  onJudged: OnJudged<Ref>,
 ) {
   const { entries } = base.store;
   const [address] = refs;
@@ -87,6 +100,7 @@ async function settleInEntry<Ref extends MessageRef>(
   const guess = judge(entries.recall(address));
   const { entry, nowMs, changes, refusals } =
     guess.changes.size === refs.length ? guess : judge(await entries.get(address));
+  onJudged(refs, refusals);
   if (!entry?.body) return refusals;
   if (isFinished({ ...entry, leases: withChanges(entry.leases, changes) })) {
     if (!rules.exactlyOnce) await entries.delete(entry);
@@ -117,12 +131,14 @@ async function settleInLane<Ref extends MessageRef>(
   refs: Group<InLane<Ref>>,
   how: Settlement,
   rules: DeliveryRules,
+  onJudged: OnJudged<Ref>,
 ) {
   const { store, clock } = base;
   const { backlogId, place } = refs[0];
   const lane = await store.lanes.get({ backlogId, lane: place.lane });
   const nowMs = clock.nowMs();
   const { open, refusals } = settleLane(lane?.open ?? [], refs, how, { rules, nowMs });
+  onJudged(refs, refusals);
   if (lane && open) {
     // A key that becomes free goes to the back of the line. An extension leaves the index alone.
     const dueAtMs = Math.min(Math.max(laneReadyAtMs(open, rules), nowMs), Math.max(lane.dueAtMs, nowMs));

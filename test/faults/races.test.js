@@ -1,10 +1,11 @@
 import { randomBytes } from 'node:crypto';
 import { createRequire } from 'node:module';
 import { expect, test } from 'vitest';
+import { sweep } from '../../lib/service/maintenance.js';
 import { expectRefusal } from '../support/assertions.js';
 import { MINUTE, SECOND } from '../support/clock.js';
 import { awsError, callOn, gate, repeatWrites } from '../support/faults.js';
-import { numbered, texts } from '../support/google.js';
+import { ackIds, numbered, texts } from '../support/google.js';
 import { createWorld, startPombo } from '../support/world.js';
 
 /** Two instances on one table. The slow one can be held at a chosen call. */
@@ -173,4 +174,24 @@ test('index rows that dynalite would give the same key are both kept', async () 
     });
   }
   expect((await world.dynamodb('Scan', { IndexName: 'due' })).body.Count).toBe(2);
+});
+
+test('under exactly-once, a nack whose write is repeated is not reported as refused', async () => {
+  const pombo = await startPombo({ through: repeatWrites });
+  await pombo.createPair({ enableExactlyOnceDelivery: true });
+  await pombo.publish('orders', ['a']);
+  const request = { ackIds: ackIds(await pombo.pull('billing')), ackDeadlineSeconds: 0 };
+  await pombo.onSubscription('modifyAckDeadline', 'billing', request);
+  await expectRefusal(pombo.onSubscription('modifyAckDeadline', 'billing', request), 'INVALID_ARGUMENT', '');
+  expect(texts(await pombo.pullNow('billing'))).toEqual(['a']);
+});
+
+test('throttling during the sweep of push subscriptions is not logged as an error', async () => {
+  const pombo = await startPombo();
+  await pombo.createPair({ pushConfig: { pushEndpoint: 'http://127.0.0.1/never-called' } });
+  let throttled = 0;
+  const through = (endpoint) => async (call) =>
+    callOn('GetItem', 'resources#')(call) && ++throttled ? awsError(400, 'ThrottlingException') : endpoint(call);
+  await sweep(pombo.world.createInstance({ through, maxAttempts: 1 }));
+  expect([throttled, pombo.world.errors]).toEqual([1, []]);
 });

@@ -43,9 +43,11 @@ export class Clients {
 
   publish() {
     const { dice } = this.#world;
-    const key = dice.pick(['', '', 'a', 'a', 'b']);
+    // A key that is never used again shows a message that only a later publish would have uncovered.
+    const passingKey = `k${Math.floor(this.#world.scheduler.elapsedMs / 9000)}`;
+    const key = dice.pick(['', '', 'a', passingKey, passingKey, passingKey]);
     // Over 100 make two batches.
-    const length = dice.chance(0.01) ? 103 : dice.pick([1, 1, 2, 3, 5]);
+    const length = dice.chance(0.003) ? 103 : dice.pick([1, 1, 2, 3, 5]);
     const sent = Array.from({ length }, () => ({ label: `m${++this.#counts.messages}`, isRed: dice.chance(0.6) }));
     const messages = sent.map(({ label, isRed }) => ({
       data: dataOf(label, dice.chance(0.2)),

@@ -20,7 +20,7 @@ const FAULT_RATES = {
   'crash before a call': 0.004,
   'crash after a call': 0.004,
   'slow call': 0.15,
-  throttling: 0.02,
+  throttling: 0.05,
   'lost reply': 0.02,
   'repeated write': 0.15,
   'unprocessed item': 0.5,
@@ -38,9 +38,12 @@ export function createFaults(dice) {
   const rates = new Map(
     Object.entries(FAULT_RATES).map(([kind, most]) => [kind, dice.chance(0.65) ? dice.between(0, most) : 0]),
   );
+  const sluggishAction = dice.pick(['none', 'PutItem', 'UpdateItem', 'DeleteItem', 'DeleteItem', 'Query']);
   const counts = {};
   return {
     counts,
+    /** One kind of call that is always slow, which holds the same narrow windows open all through the run. */
+    isSluggish: (action) => rates.size > 0 && action === sluggishAction,
     stop: () => rates.clear(),
     strikes(kind) {
       if (!rates.get(kind) || !dice.chance(rates.get(kind))) return false;
@@ -103,7 +106,7 @@ export class Fleet {
     const latencyMs = () => dice.between(0.5, faults.strikes('slow call') ? dice.pick([100, 400, 2000]) : 8);
     const arrive = (call) =>
       new Promise((resolve) =>
-        scheduler.after(latencyMs(), async () => {
+        scheduler.after(latencyMs() + (faults.isSluggish(call.action) ? dice.between(0, 300) : 0), async () => {
           const reply = await this.#aws(call);
           this.calls += 1;
           history.trace(slot, call, reply);

@@ -6,14 +6,14 @@ import { START_MS } from './scheduler.js';
 
 /** Everyone acts on the beat, so that their calls interleave. */
 const BEAT_MS = 3000;
-const BEATS = 12;
+const BEATS = 10;
 const MOST_DRAIN_ROUNDS = 15;
 
 const PUSH = { pushEndpoint: 'http://127.0.0.1/push' };
 const secondsOf = (seconds) => ({ seconds: BigInt(seconds) });
 
 export function drawPlan({ chance, pick }) {
-  const subscriptions = ['one', 'two', 'three'].slice(0, pick([1, 2, 2, 3])).map((id) => ({
+  const subscriptions = ['one', 'two', 'three'].slice(0, pick([1, 1, 2, 2, 3])).map((id) => ({
     id,
     isFiltered: chance(0.3),
     isOrdered: chance(0.45),
@@ -150,12 +150,19 @@ export class Workload {
     await Promise.all(acts);
   }
 
-  async #consume({ id, hasDeadLetters }) {
+  async #consume(subscription, returnsLeft = 4) {
+    const { id, hasDeadLetters } = subscription;
     const { dice, clients } = this.#world;
-    const nackChance = hasDeadLetters ? 0.75 : 0.15;
+    const nackChance = hasDeadLetters ? 0.85 : 0.15;
     if (dice.chance(0.15)) return clients.stream(id, nackChance);
     const held = await clients.pull(id, dice.pick([1, 2, 10, 200]), !dice.chance(0.03));
-    await clients.handle(id, held, nackChance);
+    const handled = clients.handle(id, held, nackChance);
+    // Coming back at once is what uses up attempts, and what finds an ordering key empty.
+    if (held.length > 0 && returnsLeft > 0 && dice.chance(hasDeadLetters ? 0.9 : 0.4)) {
+      await this.#world.scheduler.sleep(dice.between(30, 200));
+      await this.#consume(subscription, returnsLeft - 1);
+    }
+    await handled;
   }
 
   async #workUnderFaults() {
@@ -165,7 +172,7 @@ export class Workload {
       await this.#create(subscription);
       await Promise.all([
         this.#onBeats(subscription.changeChance, () => this.#change(subscription), { waits: true }),
-        ...[1, 2].map(() => this.#onBeats(0.6, () => this.#consume(subscription), { waits: false })),
+        ...[1, 2].map(() => this.#onBeats(0.5, () => this.#consume(subscription), { waits: false })),
       ]);
     };
     const working = Promise.all([
@@ -193,8 +200,8 @@ export class Workload {
       const held = await clients.pull(id, 1000);
       if (held.length === 0) break;
       await clients.settle(id, held);
-      // An ordering key's next message shows only once the index has caught up.
-      await scheduler.sleep(25);
+      // An ordering key's next message shows only once the index and the slowest clock have caught up.
+      await scheduler.sleep(1100);
     }
     const request = { subscription: nameOf('subscriptions', id) };
     const { reply } = await clients.call('stats', { subscription: id }, Operations.method.getStats, request);
