@@ -47,7 +47,7 @@ export async function settle<Ref extends MessageRef>(
   if (how.kind === 'ack' && subscription.copyingTo?.length) {
     await preserve(base, subscription, await entriesTouchedBy(base, subscription, refs));
   }
-  // The repeat of a nack's write fails its condition, and the next try finds the lease over. That is no refusal.
+  // A nack's write may be repeated after the redelivery that it caused. The next try then finds the id superseded.
   const isNack = how.kind === 'deadline' && how.endsAtMs <= base.clock.nowMs();
   const nacked = new Set<Ref>();
   const onJudged = (group: readonly Ref[], refused: ReadonlyMap<Ref, Refusal>) => {

@@ -176,14 +176,23 @@ test('index rows that dynalite would give the same key are both kept', async () 
   expect((await world.dynamodb('Scan', { IndexName: 'due' })).body.Count).toBe(2);
 });
 
-test('under exactly-once, a nack whose write is repeated is not reported as refused', async () => {
-  const pombo = await startPombo({ through: repeatWrites });
+test('under exactly-once, a nack that is repeated after the redelivery that it caused is not refused', async () => {
+  const pombo = await startPombo();
   await pombo.createPair({ enableExactlyOnceDelivery: true });
   await pombo.publish('orders', ['a']);
   const request = { ackIds: ackIds(await pombo.pull('billing')), ackDeadlineSeconds: 0 };
-  await pombo.onSubscription('modifyAckDeadline', 'billing', request);
-  await expectRefusal(pombo.onSubscription('modifyAckDeadline', 'billing', request), 'INVALID_ARGUMENT', '');
-  expect(texts(await pombo.pullNow('billing'))).toEqual(['a']);
+  let redelivered;
+  const through = (endpoint) => async (call) => {
+    if (!redelivered && callOn('UpdateItem', 'entries#')(call)) {
+      await endpoint(structuredClone({ ...call, signal: undefined }));
+      redelivered = await pombo.pullNow('billing');
+    }
+    return endpoint(call);
+  };
+  const nack = (server) => server.onSubscription('modifyAckDeadline', 'billing', request);
+  await nack(await pombo.world.startServer({ through }));
+  expect(texts(redelivered)).toEqual(['a']);
+  await expectRefusal(nack(pombo), 'INVALID_ARGUMENT');
 });
 
 test('throttling during the sweep of push subscriptions is not logged as an error', async () => {
