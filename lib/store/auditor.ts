@@ -1,28 +1,47 @@
-import { DAY_MS } from '../model/clock.js';
+import { DAY_MS, MINUTE_MS } from '../model/clock.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import type { Log } from '../model/log.js';
-import { addressOf, damagedKey, dueShardOf, isLaneKey } from './backlog-items.js';
+import { addressOf, damagedKey, dueShardOf, isLaneKey, laneKey } from './backlog-items.js';
 import type { Backlog } from './backlogs.js';
 import { isCount, passOver } from './damage.js';
 import { decodeEntry, type EntryItem } from './entries.js';
 import { expr, ITEM_EXISTS } from './expression.js';
+import type { LaneStore } from './lanes.js';
 import type { Table } from './table.js';
 
 /** Far longer than any lease and backoff. */
 const LONGEST_WAIT_MS = DAY_MS;
 
-/** Finds the damage that no pull would meet, because the index does not lead there. */
+/** By then an entry's publisher has announced its lane, or never will. */
+const LONGEST_PUBLISH_MS = 5 * MINUTE_MS;
+
+/** Finds what no pull would meet, because the index does not lead there. */
 export class Auditor {
   readonly #table: Table;
+  readonly #lanes: LaneStore;
   readonly #log: Log;
 
-  constructor(table: Table, log: Log) {
+  constructor(table: Table, lanes: LaneStore, log: Log) {
+    this.#lanes = lanes;
     this.#table = table;
     this.#log = log;
   }
 
   async audit(backlog: Backlog, items: readonly EntryItem[], nowMs: number): Promise<void> {
     await mapConcurrently(items, (item) => this.#check(backlog, item, nowMs).catch(passOver(this.#log)));
+    await this.#announceStranded(backlog.id, items, nowMs);
+  }
+
+  /** A publish that failed between an entry and its lane leaves messages that count as waiting and never go out. */
+  async #announceStranded(backlogId: string, items: readonly EntryItem[], nowMs: number): Promise<void> {
+    const present = new Set(items.map(({ sk }) => sk));
+    const stranded = items.flatMap((item) => {
+      const { batch, place } = addressOf(backlogId, item) ?? {};
+      const isOld = batch && batch.publishTimeMs < nowMs - LONGEST_PUBLISH_MS;
+      return isOld && place && !present.has(laneKey(backlogId, place.lane).sk) ? [place.lane] : [];
+    });
+    // The lane may only be on an earlier page, and then this changes nothing that matters.
+    await mapConcurrently(new Set(stranded), (lane) => this.#lanes.announce({ backlogId, lane }, nowMs));
   }
 
   async #check({ id, kind }: Backlog, item: EntryItem, nowMs: number): Promise<void> {

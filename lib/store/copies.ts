@@ -1,5 +1,6 @@
 // Reading what a backlog still needs, and putting it in another. Bodies are shared: only their keys are copied.
 
+import { isDeepStrictEqual } from 'node:util';
 import { groupBy, range } from '../model/collections.js';
 import { mapConcurrently } from '../model/concurrency.js';
 import { type Place, pendingMembers } from '../model/lanes.js';
@@ -76,9 +77,15 @@ export class Copies {
     this.count += 1;
     if (await this.#entries.add(address, content, kind)) return true;
     const entry = await this.#entries.get(address).catch((error) => this.#passOver(error) ?? ('damaged' as const));
+    if (!entry) return false;
+    if (content.body && (entry === 'damaged' || !isDeepStrictEqual(entry.body, content.body))) {
+      // Only damage makes copies differ. The last source is the one that was being delivered, so it must not lose.
+      const set = [expr`#body = ${content.body}`];
+      const mended = await this.#table.update(entryKey(address), { set }, expr`#cursor = ${0}`);
+      if (mended && entry === 'damaged') return this.merge(address, { ...content, body: undefined }, kind);
+    }
     // Trying again would not mend it, and would hold up the fill for ever.
     if (entry === 'damaged') return true;
-    if (!entry) return false;
     const members = [...new Set([...entry.members, ...content.members])].sort((a, b) => a - b);
     if (members.length === entry.members.length || entry.cursor > 0) return true;
     const unchanged = allOf(expr`#members = ${entry.item.members}`, expr`#cursor = ${0}`);

@@ -47,7 +47,7 @@ export function createStore(clients: AwsClients, names: StorageNames, clock: Clo
     lanes,
     copies,
     backlogItems: new BacklogItems(table, log),
-    auditor: new Auditor(table, log),
+    auditor: new Auditor(table, lanes, log),
     counters: new Counters(table),
     reclaimer: new Reclaimer(table, copies),
     pushStates: new PushStateStore(table),

@@ -204,3 +204,30 @@ test('throttling during the sweep of push subscriptions is not logged as an erro
   await sweep(pombo.world.createInstance({ through, maxAttempts: 1 }));
   expect([throttled, pombo.world.errors]).toEqual([1, []]);
 });
+
+test('an ordered message whose publish failed before its lane was announced goes out after a visit', async () => {
+  const pombo = await startPombo();
+  await pombo.createPair({ enableMessageOrdering: true });
+  const through = (endpoint) => (call) =>
+    callOn('UpdateItem', 'entries#')(call) ? awsError(500, 'InternalServerError') : endpoint(call);
+  const failing = await pombo.world.startServer({ through, maxAttempts: 1, retry: false });
+  await expect(failing.publish('orders', [{ data: 'a', orderingKey: 'key' }])).rejects.toThrow('did not answer');
+  expect(await pombo.pullNow('billing')).toEqual([]);
+  await pombo.world.settle();
+  expect(texts(await pombo.pullNow('billing'))).toEqual(['a']);
+});
+
+test.each([
+  ['missing', undefined],
+  ['garbage', { M: { inline: { B: 'AAAA' } } }],
+])("a seek keeps a sound message whose archived copy's body is %s", async (_, body) => {
+  const pombo = await startPombo();
+  await pombo.createPair({}, { messageRetentionDuration: { seconds: 3600 } });
+  await pombo.publish('orders', ['a']);
+  const archived = (await pombo.world.items('entries#')).find((item) => !item.dueShard);
+  const { body: sound, ...rest } = archived;
+  await pombo.world.dynamodb('PutItem', { Item: { ...rest, ...(body && { body }) } });
+  await pombo.seekToTime('billing', 0);
+  expect(texts(await pombo.pullNow('billing'))).toEqual(['a']);
+  pombo.world.errors.length = 0;
+});

@@ -45,7 +45,9 @@ class Ledger {
 
   /** Whether the message may have left, between the reset and that moment, by an ack or as a dead letter. */
   mayHaveLeft(message, reset, byMs) {
-    if (this.run.deadLetters.has(`${this.id} ${message.label}`)) return true;
+    const forwarded = this.run.deadLetters.get(`${this.id} ${message.label}`) ?? [];
+    if (forwarded.some((atMs) => atMs >= reset.startMs - this.run.skewMs && atMs <= byMs + this.run.skewMs))
+      return true;
     return this.of(message).some(
       ({ endMs, acks }) => endMs >= reset.startMs && acks.some((ack) => ack.startMs <= byMs),
     );
@@ -93,11 +95,11 @@ class Ledger {
   }
 }
 
-function* nothingIsLost(ledger, { messages }) {
+function* nothingIsLost(ledger, { messages, events }) {
+  const dueMs = events.find(({ kind }) => kind === 'all is due').startMs;
   const reset = ledger.resets.at(-2);
   for (const message of messages.values()) {
-    if (ledger.owes(message, reset) && !ledger.mayHaveLeft(message, reset, Number.POSITIVE_INFINITY))
-      yield `${message.label} was lost`;
+    if (ledger.owes(message, reset) && !ledger.mayHaveLeft(message, reset, dueMs)) yield `${message.label} was lost`;
   }
 }
 
@@ -155,7 +157,7 @@ function* keysKeepOrder(ledger, { messages }) {
   }
 }
 
-function* serviceIsSound({ events, ledgers, topicRetains }) {
+function* serviceIsSound({ events, ledgers, messages, topicRetains }) {
   const mayRetain =
     topicRetains ||
     [...ledgers.values()].some((one) => one.retainsAcked || one.resets.length > 2) ||
@@ -175,7 +177,10 @@ function* serviceIsSound({ events, ledgers, topicRetains }) {
       yield `${subscription}: an update was not seen`;
     for (const id of event.undrained ?? []) yield `${id} did not drain`;
     for (const { pk, sk } of event.items?.filter(isLeftOver[kind]) ?? []) yield `${kind} include ${pk} ${sk}`;
-    for (const { label, failures } of event.messages ?? []) if (failures < 5) yield `${label} was dead-lettered early`;
+    for (const { label, source, failures, isDamaged } of subscription === 'morgue' ? (event.messages ?? []) : []) {
+      if (isDamaged || !messages.has(label) || !ledgers.get(source)?.hasDeadLetters || !(failures >= 5))
+        yield `${label} is not a true dead letter`;
+    }
   }
 }
 
@@ -186,7 +191,7 @@ export function check(events, { subscriptions, topicRetains }, skewMs) {
     topicRetains,
     skewMs: skewMs + 1,
     messages: new Map(),
-    deadLetters: new Set(),
+    deadLetters: new Map(),
     ledgers: new Map(),
   };
   for (const event of events) {
@@ -194,7 +199,10 @@ export function check(events, { subscriptions, topicRetains }, skewMs) {
       const { startMs, endMs, status, key } = event;
       if (event.kind === 'publish')
         run.messages.set(one.label, { ...one, startMs, endMs, status, key, index, publish: event });
-      else if (one.source) run.deadLetters.add(`${one.source} ${one.label}`);
+      else if (one.source) {
+        const name = `${one.source} ${one.label}`;
+        run.deadLetters.set(name, [...(run.deadLetters.get(name) ?? []), one.forwardedAtMs]);
+      }
     }
   }
   for (const settings of subscriptions) run.ledgers.set(settings.id, new Ledger(settings, events, run));

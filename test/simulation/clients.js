@@ -1,8 +1,10 @@
 // Publishers, pulling and streaming consumers, and the push endpoint.
 import { createHash } from 'node:crypto';
 import { create } from '@bufbuild/protobuf';
+import { timestampMs } from '@bufbuild/protobuf/wkt';
 import { Publisher, StreamingPullRequestSchema, Subscriber } from '../../lib/model/gen/google/pubsub/v1/pubsub_pb.js';
 import { streamingPull } from '../../lib/service/streaming-pull.js';
+import { START_MS } from './scheduler.js';
 
 export const [P, S] = [Publisher.method, Subscriber.method];
 export const nameOf = (collection, id) => `projects/sim/${collection}/${id}`;
@@ -17,14 +19,18 @@ const dataOf = (label, isLong) =>
       .digest(),
   ]);
 
-function describe({ data, attributes }) {
+function describe({ data, attributes, publishTime }) {
   const bytes = Buffer.from(data);
   const label = bytes.toString('latin1').split(' ')[0];
   const source = attributes?.CloudPubSubDeadLetterSourceSubscription;
   return {
     label,
     ...(![true, false].some((isLong) => bytes.equals(dataOf(label, isLong))) && { isDamaged: true }),
-    ...(source && { source, failures: Number(attributes.CloudPubSubDeadLetterSourceDeliveryCount) }),
+    ...(source && {
+      source,
+      failures: Number(attributes.CloudPubSubDeadLetterSourceDeliveryCount),
+      forwardedAtMs: timestampMs(publishTime) - START_MS,
+    }),
   };
 }
 
@@ -161,13 +167,12 @@ export class Clients {
   }
 
   /** Stands where the HTTP request would be. Resolves to the failure, if any. */
-  async receivePush({ body }) {
+  async receivePush({ body }, leasedAfterMs) {
     const { dice, scheduler, history, faults } = this.#world;
     const { message, subscription: name } = JSON.parse(body);
     const subscription = name.split('/').at(-1);
     const received = { message: { ...message, data: Buffer.from(message.data, 'base64') } };
-    // An endpoint cannot tell when the lease was taken, only that it was within a worker's turn.
-    const [{ id }] = this.#receive(subscription, scheduler.elapsedMs - 30_000, [received]);
+    const [{ id }] = this.#receive(subscription, leasedAfterMs, [received]);
     await scheduler.sleep(dice.between(1, dice.pick([20, 3000])));
     const fails = faults.strikes('failed push');
     history.note(fails ? 'deadline' : 'ack', {

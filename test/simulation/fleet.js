@@ -5,6 +5,7 @@ import { connectTo } from '../../lib/server/engines.js';
 import { createService } from '../../lib/service/index.js';
 import { sweep, visitBacklog } from '../../lib/service/maintenance.js';
 import { createPusher } from '../../lib/service/pusher.js';
+import { Sender } from '../../lib/webhook/sender.js';
 import { enforceAwsLimits } from '../support/aws-limits.js';
 import { awsError } from '../support/faults.js';
 import { START_MS } from './scheduler.js';
@@ -58,9 +59,11 @@ export class Fleet {
   #world;
   #aws;
   #instances;
+  #lastLeaseStartMs = 0;
 
   constructor(world) {
     this.#world = world;
+    Sender.prototype.post = (request) => world.clients.receivePush(request, this.#lastLeaseStartMs);
     this.#aws = enforceAwsLimits(({ service, action, input }) =>
       service === 'sqs' ? this.#enqueue(input) : world.table.call(action, input),
     );
@@ -135,6 +138,14 @@ export class Fleet {
     // The SDK's retries wait in real time, so `endpoint` plays their part.
     const clients = connectTo(endpoint, { maxAttempts: 1 });
     const context = createService({ clients, names: NAMES, clock, log, allowsHttpPush: true });
+    // A worker sends as soon as it has leased, so this tells the checker since when a pushed message can have been held.
+    const lease = context.leasing.lease.bind(context.leasing);
+    context.leasing.lease = async (...request) => {
+      const startMs = scheduler.elapsedMs;
+      const deliveries = await lease(...request);
+      this.#lastLeaseStartMs = startMs;
+      return deliveries;
+    };
     return { context, crashed, api: directApi(context), pusher: createPusher(context, { issuer: 'http://127.0.0.1' }) };
   }
 

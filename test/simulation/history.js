@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { inspect } from 'node:util';
 
 const oneLine = (value) =>
-  inspect(value, { depth: 5, breakLength: Number.POSITIVE_INFINITY, compact: true, maxStringLength: 200 });
+  inspect(value, { depth: 9, breakLength: Number.POSITIVE_INFINITY, compact: true, maxStringLength: 200 });
 
 /** What the clients of a run did and saw. Times are milliseconds since its start. */
 export class History {
@@ -39,7 +39,12 @@ export class History {
     const startMs = this.#scheduler.elapsedMs;
     this.#hash.update(`${startMs} ${slot} ${action} ${statusCode} ${(input.Key ?? input.Item)?.pk.S}`);
     if (this.#keepsTrace)
-      this.#traced.push({ kind: `  instance ${slot} ${action}`, startMs, endMs: startMs, input, body });
+      this.#traced.push({
+        kind: `  instance ${slot} ${action}`,
+        startMs,
+        endMs: startMs,
+        ...structuredClone({ input, body }),
+      });
   }
 
   /** Equal for two runs only if they made the same AWS calls at the same moments. */

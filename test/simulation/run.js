@@ -4,7 +4,6 @@ import { GetItemCommand } from '@aws-sdk/client-dynamodb';
 import { SendMessageBatchCommand } from '@aws-sdk/client-sqs';
 import { openEmbeddedTable } from '../../lib/server/embedded-table.js';
 import { connectTo } from '../../lib/server/engines.js';
-import { Sender } from '../../lib/webhook/sender.js';
 import { check } from './checker.js';
 import { Clients } from './clients.js';
 import { createFaults, Fleet, MOST_SKEW_MS } from './fleet.js';
@@ -13,14 +12,13 @@ import { createDice, Scheduler } from './scheduler.js';
 import { SimulatedTable } from './table.js';
 import { drawPlan, Workload } from './workload.js';
 
-/** Replaces the process's sources of chance, and the push's HTTP request. That is why a simulation has its own process. */
-function takeOverProcess(seed, clients) {
+/** Replaces the process's sources of chance. That is why a simulation has its own process. */
+function takeOverProcess(seed) {
   let count = 0;
   Math.random = createDice(`product ${seed}`).next;
   crypto.randomBytes = (outputLength) =>
     crypto.createHash('shake256', { outputLength }).update(`${seed} ${count++}`).digest();
   syncBuiltinESMExports();
-  Sender.prototype.post = (request) => clients.receivePush(request);
 }
 
 /** The SDK loads modules at its first call, which takes real time that no scheduler can order. */
@@ -37,7 +35,7 @@ export async function simulate(seed, { keepsTrace = false } = {}) {
   const world = { dice, scheduler, faults: createFaults(dice), history: new History(scheduler, keepsTrace) };
   world.table = new SimulatedTable(engine, world);
   world.clients = new Clients(world);
-  takeOverProcess(seed, world.clients);
+  takeOverProcess(seed);
   world.fleet = new Fleet(world);
   const { history, faults, fleet } = world;
   const broken = await scheduler.runUntil(new Workload(world, plan).run()).then(

@@ -35,7 +35,7 @@ test.each([
     [publish(2, 'm2'), deliver(3, 'm2', 1), deliver(4, 'm1', 2), ack(5, 1), ack(6, 2)],
   ],
 ])('the checker finds: %s', (finding, settings, events) => {
-  const history = [on(0, 'create'), publish(1, 'm1'), ...events, on(99, 'delete')];
+  const history = [on(0, 'create'), publish(1, 'm1'), ...events, at(98, 'all is due'), on(99, 'delete')];
   const broken = check(history, { subscriptions: [{ id: 'one', ...settings }] }, 0);
   expect(broken).toEqual(finding ? [expect.stringContaining(finding)] : []);
 });

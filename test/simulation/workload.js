@@ -7,7 +7,9 @@ import { START_MS } from './scheduler.js';
 /** Everyone acts on the beat, so that their calls interleave. */
 const BEAT_MS = 3000;
 const BEATS = 10;
-const MOST_DRAIN_ROUNDS = 15;
+const MOST_DRAIN_ROUNDS = 6;
+/** At the highest rates a long change may never get through, so faults end by then even if one is under way. */
+const LONGEST_FAULTS_MS = 4 * MINUTE;
 
 const PUSH = { pushEndpoint: 'http://127.0.0.1/push' };
 const secondsOf = (seconds) => ({ seconds: BigInt(seconds) });
@@ -166,7 +168,8 @@ export class Workload {
   }
 
   async #workUnderFaults() {
-    const { dice, clients, fleet, table, scheduler } = this.#world;
+    const { dice, clients, fleet, table, scheduler, faults } = this.#world;
+    scheduler.after(LONGEST_FAULTS_MS, faults.stop);
     const use = async (subscription) => {
       await scheduler.sleep(BEAT_MS - (scheduler.elapsedMs % BEAT_MS) + dice.pick([0, 1, 3]) * BEAT_MS);
       await this.#create(subscription);
@@ -215,7 +218,7 @@ export class Workload {
       const emptied = await Promise.all(undrained.map((id) => this.#drainOnce(id)));
       undrained = undrained.filter((_, index) => !emptied[index]);
     }
-    this.#world.history.note('drained', { undrained });
+    return undrained;
   }
 
   #noteItems(kind) {
@@ -225,7 +228,7 @@ export class Workload {
   }
 
   async run() {
-    const { faults, scheduler, table } = this.#world;
+    const { faults, scheduler, table, history } = this.#world;
     const { subscriptions, topicRetains, pausesForHours } = this.#plan;
     const ids = subscriptions.map(({ id }) => id);
     const morgues = subscriptions.some(({ hasDeadLetters }) => hasDeadLetters) ? ['morgue'] : [];
@@ -241,8 +244,14 @@ export class Workload {
     faults.stop();
     if (pausesForHours) await scheduler.sleep(7 * HOUR);
     scheduler.after(0, () => table.deleteExpired());
-    await this.#drain(ids);
-    if (morgues.length > 0) await this.#drain(morgues);
+    let undrained = await this.#drain(ids);
+    history.note('all is due');
+    if (undrained.length > 0) {
+      // What a failed publish left behind may wait for the next maintenance visit. Nothing else may.
+      await this.#pass(6 * HOUR);
+      undrained = await this.#drain(undrained);
+    }
+    history.note('drained', { undrained: [...undrained, ...(await this.#drain(morgues))] });
     this.#noteItems('items when drained');
 
     for (const snapshot of this.#snapshots) await this.#deleteSnapshot(snapshot);
