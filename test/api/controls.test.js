@@ -7,8 +7,8 @@ const INVALID = 'PERMANENT_FAILURE_INVALID_ACK_ID';
 
 describe.each(TRANSPORTS)('over %s', (transport) => {
   let pombo;
-  beforeEach(async () => {
-    pombo = await connect(transport);
+  beforeEach(async ({ skip }) => {
+    pombo = await connect(transport, skip);
   });
 
   test('a filter lets through only the messages of a batch that match', async () => {

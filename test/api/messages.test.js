@@ -6,8 +6,8 @@ import { connect } from './target.js';
 
 describe.each(TRANSPORTS)('over %s', (transport) => {
   let pombo;
-  beforeEach(async () => {
-    pombo = await connect(transport);
+  beforeEach(async ({ skip }) => {
+    pombo = await connect(transport, skip);
     await pombo.createPair({ ackDeadlineSeconds: 600 });
   });
 

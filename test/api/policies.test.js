@@ -7,8 +7,8 @@ const VIEWER = 'roles/pubsub.viewer';
 
 describe.each(TRANSPORTS)('over %s, a policy', (transport) => {
   let pombo;
-  beforeEach(async () => {
-    pombo = await connect(transport);
+  beforeEach(async ({ skip }) => {
+    pombo = await connect(transport, skip);
     await pombo.createPair();
   });
 

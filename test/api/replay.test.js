@@ -8,8 +8,8 @@ const FAR_FUTURE_MS = Date.UTC(2200, 0);
 
 describe.each(TRANSPORTS)('over %s', (transport) => {
   let pombo;
-  beforeEach(async () => {
-    pombo = await connect(transport);
+  beforeEach(async ({ skip }) => {
+    pombo = await connect(transport, skip);
   });
 
   /** Receives and acks exactly these messages. */

@@ -7,8 +7,8 @@ const seconds = (duration) => Number(duration.seconds);
 
 describe.each(TRANSPORTS)('over %s', (transport) => {
   let pombo;
-  beforeEach(async () => {
-    pombo = await connect(transport);
+  beforeEach(async ({ skip }) => {
+    pombo = await connect(transport, skip);
   });
 
   describe('topics', () => {
@@ -191,7 +191,7 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
     });
 
     test("hold only their own project's resources, though a subscription may use another's topic", async () => {
-      const other = `${pombo.project}-other`;
+      const other = pombo.otherProject;
       await pombo.createTopic('orders');
       await pombo.subscriber.createSubscription({
         name: `${other}/subscriptions/billing`,
@@ -199,7 +199,6 @@ describe.each(TRANSPORTS)('over %s', (transport) => {
       });
       expect((await pombo.publisher.listTopics({ project: other }))[0]).toEqual([]);
       expect(await pombo.subscriptionsOf('orders')).toEqual([`${other}/subscriptions/billing`]);
-      await pombo.subscriber.deleteSubscription({ subscription: `${other}/subscriptions/billing` });
     });
   });
 });

@@ -14,8 +14,8 @@ const MESSAGES = ['{"id":"a"}', '{"id":"b","cents":1}', '{"id":"c","cents":1,"gi
 
 describe.each(TRANSPORTS)('over %s', (transport) => {
   let pombo;
-  beforeEach(async () => {
-    pombo = await connect(transport);
+  beforeEach(async ({ skip }) => {
+    pombo = await connect(transport, skip);
   });
 
   const using = (rest) => ({ schemaSettings: { schema: pombo.schema('order'), encoding: 'JSON', ...rest } });
