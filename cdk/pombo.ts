@@ -55,6 +55,15 @@ const MAINTENANCE_TIMEOUT = Duration.minutes(1);
 /** A push can take 600 seconds. */
 const PUSH_TIMEOUT = Duration.minutes(15);
 
+/**
+ * Lambda's SQS poller takes no notice of a reservation. What it takes beyond one is throttled, stays hidden for the
+ * whole visibility timeout, and comes closer to the dead-letter queue. The poller's own limit runs from 2 to 1,000.
+ */
+function pollerLimit(reserved: number | undefined): number | undefined {
+  if (reserved === undefined || Token.isUnresolved(reserved)) return undefined;
+  return reserved >= 2 ? Math.min(reserved, 1000) : undefined;
+}
+
 function checkedAllowList(entries: readonly string[]): readonly string[] {
   const bad = entries.find(
     (entry) => !Token.isUnresolved(entry) && !/^[\w.-]+$/.test(entry) && !isIP(entry) && !ipaddr.isValidCIDR(entry),
@@ -125,9 +134,13 @@ export class Pombo extends Construct {
     for (const sender of [subscriber, admin, maintenance]) grantWakeUps(sender, this.maintenanceQueue);
     for (const sender of [publisher, subscriber, admin, push, maintenance]) grantWakeUps(sender, this.pushQueue);
 
-    maintenance.addEventSource(new SqsEventSource(this.maintenanceQueue, { reportBatchItemFailures: true }));
+    const polling = (name: FunctionName) => ({
+      reportBatchItemFailures: true,
+      maxConcurrency: pollerLimit(props.reservedConcurrency?.[name]),
+    });
+    maintenance.addEventSource(new SqsEventSource(this.maintenanceQueue, polling('maintenance')));
     // One wake-up each, so that subscriptions never share an instance's sockets, memory or fate.
-    push.addEventSource(new SqsEventSource(this.pushQueue, { reportBatchItemFailures: true, batchSize: 1 }));
+    push.addEventSource(new SqsEventSource(this.pushQueue, { ...polling('push'), batchSize: 1 }));
     new Rule(this, 'Sweep', { schedule: Schedule.rate(Duration.minutes(1)), targets: [new LambdaTarget(maintenance)] });
     addRoutes(this.api, this.functions);
     if (props.monitoring !== false) {
