@@ -21,6 +21,8 @@ const SUBSCRIPTIONS = {
 const ORDERING_KEYS = ['', 'a', 'b', 'c', 'd'];
 const TICK_MS = 100;
 const MESSAGES_A_TICK = 20;
+/** Fills the server's 32 MB cache of bodies while it warms up. A cache that is still filling looks like a leak. */
+const PADDING = Buffer.alloc(4000);
 const KILL_EVERY_MS = 20_000;
 const UNBROKEN_SHARE = 0.3;
 /** Long enough for the leases that a killed server gave out to end. */
@@ -66,9 +68,10 @@ function startPublishing(topic) {
   let tick = 0;
   async function publish(orderingKey) {
     const number = sequence++;
+    const data = Buffer.concat([randomBytes(200), PADDING]);
     tally.pending++;
     try {
-      await topic.publishMessage({ data: randomBytes(200), attributes: { number: String(number) }, orderingKey });
+      await topic.publishMessage({ data, attributes: { number: String(number) }, orderingKey });
       tally.returned.add(number);
     } catch (error) {
       tally.failed++;
