@@ -26,6 +26,8 @@ const PART_BYTES = 390 * 1024;
 /** Well over what the largest message needs. */
 const MAX_PARTS = 64;
 const CACHE_BYTES = 32 * 1024 * 1024;
+/** Roughly what a decoded message's objects take, beside its data. */
+const MESSAGE_OVERHEAD_BYTES = 400;
 const CIPHER = 'aes-256-gcm';
 const TAG_BYTES = 16;
 /** A key encrypts one body and nothing else, so a fixed nonce is safe. */
@@ -107,7 +109,10 @@ export class BodyStore {
         schemaUid: messageId,
       }));
       if (messages.length !== batch.messageCount) throw new Error(`The body holds ${messages.length} messages.`);
-      if ('key' in ref) this.#cache.set(batch.firstMessageId, messages, { size: batch.totalBytes });
+      if ('key' in ref)
+        this.#cache.set(batch.firstMessageId, messages, {
+          size: batch.totalBytes + messages.length * MESSAGE_OVERHEAD_BYTES,
+        });
       return messages;
     } catch (cause) {
       throw damaged(what, cause);
