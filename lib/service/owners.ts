@@ -116,12 +116,12 @@ export async function changeOwner<Result>(
   owner: Owner,
   change: () => Promise<Result>,
 ): Promise<Result> {
-  const visitNow = await bookVisits(
-    context,
-    backlogIdsOf(owner).map((id) => addressOf(owner, id)),
-  );
+  const addresses = backlogIdsOf(owner).map((id) => addressOf(owner, id));
+  await bookVisits(context, addresses);
   const result = await change();
   context.waitingRoom.wake(owner.settings.name);
-  await visitNow();
+  // The first booking is in case of a crash. A visit may have used it up before there was a change to see.
+  const visited = bookVisits(context, addresses).then((visitNow) => visitNow());
+  await bestEffort(context, 'book a visit', visited);
   return result;
 }

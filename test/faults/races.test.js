@@ -231,3 +231,20 @@ test.each([
   expect(texts(await pombo.pullNow('billing'))).toEqual(['a']);
   pombo.world.errors.length = 0;
 });
+
+test('a visit that comes just before a deletion does not put off the erasure', async () => {
+  const pombo = await startPombo();
+  const slowness = gate();
+  const slow = await pombo.world.startServer(slowness);
+  await pombo.createPair();
+  await pombo.publish('orders', ['a']);
+  const held = slowness.holdNext(callOn('DeleteItem', 'resources#'));
+  const deleted = slow.deleteSubscription('billing');
+  const release = await held;
+  pombo.clock.advance(2 * MINUTE);
+  await pombo.world.runSweep();
+  release();
+  await deleted;
+  await pombo.world.runWakeUps();
+  expect(await pombo.world.items('entries#')).toEqual([]);
+});
