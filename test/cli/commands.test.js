@@ -85,8 +85,8 @@ test("tail prints new messages, takes none of the subscription's, and leaves not
   await pombo.createPair();
   const tail = pombo.spawn('subscriptions tail billing', []);
   await new Promise((resolve) => tail.child.stderr.once('data', resolve));
-  await pombo.publish('orders', ['hello']);
-  await tail.printed(/Z {2}hello\n/);
+  const [id] = await pombo.publish('orders', ['hello']);
+  await tail.printed(new RegExp(`Z  ${id}  hello\n`));
   expect((await tail.stop('SIGINT')).code).toBe(0);
   expect([await pombo.subscriptionsOf('orders'), texts(await pombo.pullNow('billing'))]).toEqual([
     [pombo.subscription('billing')],
