@@ -40,13 +40,14 @@ export function createStore(
   const { table, pushQueue, maintenanceQueue, soleWriter, throughput } = storage;
   const [entries, lanes] = [new EntryStore(table), new LaneStore(table)];
   const copies = new Copies(table, entries, lanes, log);
+  const resources = { table, clock, hasLateWrites: !soleWriter };
   return {
     indexedProjects: () => indexedProjects(table),
-    topics: new ResourceStore<TopicRecord>(table, 'topics', TopicSchema),
-    subscriptions: new ResourceStore<SubscriptionRecord>(table, 'subscriptions', SubscriptionSchema),
-    snapshots: new ResourceStore<SnapshotRecord>(table, 'snapshots', SnapshotSchema),
-    schemas: new ResourceStore<SchemaRecord>(table, 'schemas', SchemaSchema),
-    accounts: new ResourceStore<AccountRecord>(table, 'serviceAccounts', AccountSchema),
+    topics: new ResourceStore<TopicRecord>(resources, 'topics', TopicSchema),
+    subscriptions: new ResourceStore<SubscriptionRecord>(resources, 'subscriptions', SubscriptionSchema),
+    snapshots: new ResourceStore<SnapshotRecord>(resources, 'snapshots', SnapshotSchema),
+    schemas: new ResourceStore<SchemaRecord>(resources, 'schemas', SchemaSchema),
+    accounts: new ResourceStore<AccountRecord>(resources, 'serviceAccounts', AccountSchema),
     projectPolicies: new ProjectPolicyStore(table),
     claims: new ClaimStore(table),
     definitions: new DefinitionStore(table),

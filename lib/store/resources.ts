@@ -3,9 +3,9 @@ import { LRUCache } from 'lru-cache';
 import { failedPrecondition } from '../model/errors.js';
 import { type Collection, parseName } from '../model/names.js';
 import type { Resource } from '../model/resources/resource.js';
-import { add, allOf, anyOf, below, equal, ITEM_IS_NEW, set } from '../storage/operations.js';
+import { add, allOf, anyOf, below, type Condition, equal, ITEM_IS_NEW, set } from '../storage/operations.js';
 import { type Key, queryPages, type Table, toTtlSeconds } from '../storage/table.js';
-import { DAY_MS } from '../util/clock.js';
+import { type Clock, DAY_MS, HOUR_MS } from '../util/clock.js';
 import { newUid } from '../util/ids.js';
 import { projectRowOf } from './projects.js';
 import { FORMAT_VERSION, formatOf, KEY_PREFIX } from './table-definition.js';
@@ -15,12 +15,26 @@ interface ResourceItem extends Key {
   settings: string;
   /** Lets a write that the SDK repeats recognise its first attempt. */
   writeId?: string;
+  isTombstone?: true;
+  uid: string;
   expiresAtSec?: number;
   dueShard?: string;
   dueAtMs?: number;
 }
 
 const CACHED_SETTINGS_CHARACTERS = 4_000_000;
+/** AWS refuses a request 15 minutes after it was signed. */
+const TOMBSTONE_LIFE_MS = HOUR_MS;
+const TOMBSTONE_FORMAT = 3;
+/** So that a small page does not take a call for each tombstone. */
+const LEAST_ITEMS_PER_READ = 100;
+
+export interface ResourceTable {
+  table: Table;
+  clock: Clock;
+  /** Whether a write can land after its caller has given up on it, as on AWS. */
+  hasLateWrites: boolean;
+}
 
 const sameResource = (uid: string) => equal('uid', uid);
 const unchanged = ({ uid, revision }: Resource<unknown>) => allOf(sameResource(uid), equal('revision', revision));
@@ -28,6 +42,8 @@ const unchanged = ({ uid, revision }: Resource<unknown>) => allOf(sameResource(u
 /** One kind of resource. A project's resources share a partition key, so that lists are consistent too. */
 export class ResourceStore<Stored extends Resource<{ name: string }>> {
   readonly #table: Table;
+  readonly #clock: Clock;
+  readonly #hasLateWrites: boolean;
   readonly collection: Collection;
   readonly #schema: DescMessage;
   /** Keyed by the stored JSON. Nearly every request reads its resource, and parsing takes longer than the read. */
@@ -37,28 +53,35 @@ export class ResourceStore<Stored extends Resource<{ name: string }>> {
     memoMethod: (text) => fromJsonString(this.#schema, text),
   });
 
-  constructor(table: Table, collection: Collection, schema: DescMessage) {
+  constructor({ table, clock, hasLateWrites }: ResourceTable, collection: Collection, schema: DescMessage) {
     this.#table = table;
+    this.#clock = clock;
+    this.#hasLateWrites = hasLateWrites;
     this.collection = collection;
     this.#schema = schema;
   }
 
   async get(name: string): Promise<Stored | undefined> {
     const item = await this.#table.get<ResourceItem>(this.keyOf(name));
-    return item && this.#decode(item);
+    return item && !item.isTombstone ? this.#decode(item) : undefined;
   }
 
   /** Yields a project's resources with their ids, in order of id. */
   async *list(project: string, afterId: string | undefined, pageSize: number): AsyncGenerator<[string, Stored]> {
     const sk = afterId === undefined ? undefined : { is: '>' as const, value: afterId };
-    for await (const page of queryPages<ResourceItem>(this.#table, { pk: this.#partition(project), sk, pageSize })) {
-      for (const item of page) yield [item.sk, this.#decode(item)];
+    const query = { pk: this.#partition(project), sk, pageSize: Math.max(pageSize, LEAST_ITEMS_PER_READ) };
+    for await (const page of queryPages<ResourceItem>(this.#table, query)) {
+      for (const item of page) if (!item.isTombstone) yield [item.sk, this.#decode(item)];
     }
   }
 
   /** Stores the record unless its name is taken, and returns whatever has the name afterwards. */
   async insert(record: Stored): Promise<Stored | undefined> {
-    return (await this.#table.put(this.#encode(record), ITEM_IS_NEW)) ? record : this.get(record.settings.name);
+    const { name } = record.settings;
+    const found = await this.#table.get<ResourceItem>(this.keyOf(name));
+    if (found && !found.isTombstone) return this.#decode(found);
+    const isStillFree = found ? sameResource(found.uid) : ITEM_IS_NEW;
+    return (await this.#table.put(this.#encode(record), isStillFree)) ? record : this.get(name);
   }
 
   /**
@@ -93,11 +116,32 @@ export class ResourceStore<Stored extends Resource<{ name: string }>> {
 
   /** Leaves alone a later resource of the same name. */
   async delete(record: Stored): Promise<void> {
-    await this.#table.delete(this.keyOf(record.settings.name), sameResource(record.uid));
+    await this.#remove(record, sameResource(record.uid));
   }
 
   deleteIfUnchanged(record: Stored): Promise<boolean> {
-    return this.#table.delete(this.keyOf(record.settings.name), unchanged(record));
+    return this.#remove(record, unchanged(record));
+  }
+
+  /**
+   * If the SDK retried the resource's creation, its first request may still be on its way, and would bring the resource
+   * back. A tombstone keeps the name from looking free until then. Code for an earlier format takes it for a creation
+   * that died long ago, or in the case of a schema refuses it.
+   */
+  #remove({ settings: { name } }: Stored, condition: Condition): Promise<boolean> {
+    const key = this.keyOf(name);
+    if (!this.#hasLateWrites) return this.#table.delete(key, condition);
+    const tombstone = {
+      ...key,
+      isTombstone: true,
+      uid: newUid(),
+      revision: 0,
+      settings: JSON.stringify({ name }),
+      creatingSinceMs: 1,
+      format: this.collection === 'schemas' ? TOMBSTONE_FORMAT : undefined,
+      expiresAtSec: toTtlSeconds(this.#clock.nowMs() + TOMBSTONE_LIFE_MS),
+    };
+    return this.#table.put(tombstone, condition);
   }
 
   #partition(project: string): string {
