@@ -190,8 +190,7 @@ export class BacklogStore {
   }
 
   async raiseFormat(address: BacklogAddress, format: number): Promise<void> {
-    const isOlder = anyOf(absent('format'), below('format', format));
-    await this.#table.update(keyOf(address), [set('format', format)], allOf(ITEM_EXISTS, isOlder));
+    await this.#table.update(keyOf(address), [set('format', format)], ITEM_EXISTS);
   }
 
   async recordRefusal(address: BacklogAddress, refusal: { atMs: number; reason: string }): Promise<void> {

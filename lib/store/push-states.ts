@@ -1,5 +1,5 @@
 import { INITIAL_PACE, type Pace } from '../model/delivery/push-pacing.js';
-import { allOf, anyOf, atMost, equal, ITEM_EXISTS, set, setIfAbsent } from '../storage/operations.js';
+import { anyOf, atMost, equal, ITEM_EXISTS, set, setIfAbsent } from '../storage/operations.js';
 import type { Key, Table } from '../storage/table.js';
 import type { Candidate } from './backlog-items.js';
 import { dueRows } from './due-index.js';
@@ -113,9 +113,7 @@ export class PushStateStore {
   /** Renews the worker's lease, or with `runningUntilMs` in the past ends it. Says whether it still had it. */
   async save(address: PushAddress, worker: string, state: PushState): Promise<boolean> {
     const changes = changesTo(state, SAVED_FIELDS);
-    return (
-      (await this.#table.update(keyOf(address), changes, allOf(ITEM_EXISTS, equal('worker', worker)))) !== undefined
-    );
+    return (await this.#table.update(keyOf(address), changes, equal('worker', worker))) !== undefined;
   }
 
   async recordFollowUps(address: PushAddress, followUpsAtMs: number[]): Promise<void> {

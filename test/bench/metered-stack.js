@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { handleRest } from '../../lib/api/rest.js';
 import { createService } from '../../lib/service/index.js';
-import { NAMES } from '../simulation/fleet.js';
+import { NAMES } from '../simulation/storages.js';
 import { openDynamoDb } from '../support/aws/dynamodb.js';
 import { storageOn } from '../support/aws/engines.js';
 import { openS3, TEST_BUCKET } from '../support/aws/s3.js';

@@ -10,6 +10,7 @@ import { START_MS } from './scheduler.js';
 export const [P, S, O] = [Publisher.method, Subscriber.method, Operations.method];
 export const nameOf = (collection, id) => `projects/sim/${collection}/${id}`;
 export const idOf = (name) => name.split('/').at(-1);
+export const secondsOf = (seconds) => ({ seconds: BigInt(seconds) });
 export const ACK_DEADLINE_SECONDS = 10;
 
 /** Random bytes, so that a message fits in its entry, needs a body of its own, or is worth an object. */
@@ -49,6 +50,8 @@ export class Clients {
   #repeatable = [];
   /** The ids that publishes have returned. */
   messageIds = [];
+  /** Once set, targets answer at once, and ask for nothing. */
+  areObliging = false;
 
   constructor(world) {
     this.#world = world;
@@ -57,6 +60,21 @@ export class Clients {
   call(kind, fields, rpc, request, slot) {
     const { history, fleet } = this.#world;
     return history.record(kind, fields, () => fleet.onAny(({ api }) => api(rpc, request), slot));
+  }
+
+  /** Repeats a call until its outcome is known, and notes all the tries as one event. */
+  async insist(kind, fields, rpc, request, alsoDone) {
+    const { history, scheduler, dice } = this.#world;
+    const event = history.note(kind, fields);
+    for (let tries = 0; tries < 200; tries++) {
+      const { status, reply } = await this.call('try', { of: kind, ...fields }, rpc, request);
+      if (!['UNAVAILABLE', 'CRASHED', 'ABORTED'].includes(status)) {
+        Object.assign(event, { endMs: scheduler.elapsedMs, status: status === alsoDone ? 'OK' : status });
+        return { event, reply };
+      }
+      await scheduler.sleep(dice.between(0, 100 * 2 ** Math.min(tries, 8)));
+    }
+    throw new Error(`${kind} never succeeds.`);
   }
 
   #planOf = (subscription) => this.#world.plan.subscriptions.find(({ id }) => id === subscription);
@@ -113,6 +131,19 @@ export class Clients {
     await racing;
   }
 
+  /** A plain message, one with a key, and one that is due in two seconds. */
+  async publishLast() {
+    const deliverAtMs = Math.floor(this.#world.scheduler.elapsedMs) + 2000;
+    await this.#send('', [this.#drawMessage(''), { ...this.#drawMessage(''), deliverAtMs }]);
+    await this.#send('last', [this.#drawMessage('last')]);
+  }
+
+  /** How long a target takes over a message. */
+  drawHandlingMs() {
+    const { dice } = this.#world;
+    return dice.between(1, this.areObliging ? 20 : dice.pick([20, 3000]));
+  }
+
   /** Sends an earlier publish's messages again: all or some, perhaps one of them twice, and perhaps among new ones. */
   async repeat(first = this.#world.dice.pick(this.#repeatable)) {
     const { dice, scheduler } = this.#world;
@@ -144,9 +175,9 @@ export class Clients {
 
   /** The leases were taken at some moment between `startMs` and now. */
   #receive(subscription, startMs, received) {
-    const held = received.map(({ ackId, message, deliveryAttempt, target, group, cap }) => ({
+    const held = received.map(({ ackId, message, deliveryAttempt, target, endpoint, group, cap }) => ({
       ackId,
-      ...(target && { target, group, cap }),
+      ...(target && { target, endpoint, group, cap }),
       attempt: deliveryAttempt,
       id: ++this.#counts.deliveries,
       ...describe(message),
@@ -159,6 +190,7 @@ export class Clients {
   async pull(subscription, maxMessages, returnImmediately = true) {
     const request = { subscription: nameOf('subscriptions', subscription), maxMessages, returnImmediately };
     const { reply, event } = await this.call('pull', { subscription }, S.pull, request);
+    event.isEmpty = reply?.receivedMessages.length === 0;
     return this.#receive(subscription, event.startMs, reply?.receivedMessages ?? []);
   }
 
@@ -192,7 +224,7 @@ export class Clients {
   drawRequest(subscription) {
     const { dice } = this.#world;
     const { hasDeadLetters, requestChance } = this.#planOf(subscription);
-    if (!dice.chance(requestChance)) return undefined;
+    if (this.areObliging || !dice.chance(requestChance)) return undefined;
     return dice.chance(hasDeadLetters ? 0.35 : 0.9)
       ? { delayMs: dice.pick([3000, 8000, 25_000]) }
       : { reason: `r${++this.#counts.reasons}` };
@@ -225,13 +257,17 @@ export class Clients {
       await settle(some, dice.pick([undefined, undefined, 0]));
     };
     await Promise.all([
-      settle(those('ack')).then(() => dice.chance(0.1) && settle(those('ack'))),
+      settle(those('ack')).then(async () => {
+        if (!dice.chance(0.15)) return;
+        await scheduler.sleep(dice.pick([0, 4000]));
+        await settle(those('ack'));
+      }),
       settle(those('nack'), 0),
       request &&
         scheduler
           .sleep(dice.pick([0, 0, 0, dice.between(9000, 10_500)]))
           .then(() => this.#ask(subscription, those('ask'), request)),
-      settle(those('extend'), 20).then(() => later(those('extend'), dice.between(0, 22_000))),
+      settle(those('extend'), dice.pick([20, 20, 120])).then(() => later(those('extend'), dice.between(0, 22_000))),
       later(those('late'), dice.between(8000, 16_000)),
     ]);
   }
@@ -304,11 +340,11 @@ export class Clients {
   }
 
   /** Stands where the HTTP request would be. Resolves to the failure, if any. */
-  async receivePush({ body }, leasedAfterMs) {
-    const { dice, scheduler, faults } = this.#world;
+  async receivePush({ body, url }, leasedAfterMs) {
+    const { scheduler, faults } = this.#world;
     const envelope = JSON.parse(body);
-    const answer = this.receiveEnvelope(envelope, leasedAfterMs, { target: 'webhook' });
-    await scheduler.sleep(dice.between(1, dice.pick([20, 3000])));
+    const answer = this.receiveEnvelope(envelope, leasedAfterMs, { target: 'webhook', endpoint: String(url) });
+    await scheduler.sleep(this.drawHandlingMs());
     const fails = faults.strikes('failed push');
     const request = fails ? undefined : this.drawRequest(idOf(envelope.subscription));
     answer(fails || request ? 'nack' : 'ack', request);

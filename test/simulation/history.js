@@ -1,5 +1,5 @@
-import { createHash } from 'node:crypto';
 import { inspect } from 'node:util';
+import { crc32 } from 'node:zlib';
 
 const oneLine = (value) =>
   inspect(value, { depth: 9, breakLength: Number.POSITIVE_INFINITY, compact: true, maxStringLength: 200 });
@@ -8,7 +8,7 @@ const oneLine = (value) =>
 export class History {
   events = [];
   #traced = [];
-  #hash = createHash('sha256');
+  #checksum = 0;
   #scheduler;
   #keepsTrace;
 
@@ -35,21 +35,17 @@ export class History {
     return { ...outcome, event };
   }
 
-  trace(slot, { action, input }, { statusCode, body }) {
+  trace(slot, { kind, key, request }, isLate, reply) {
     const startMs = this.#scheduler.elapsedMs;
-    this.#hash.update(`${startMs} ${slot} ${action} ${statusCode} ${(input.Key ?? input.Item)?.pk.S}`);
-    if (this.#keepsTrace)
-      this.#traced.push({
-        kind: `  instance ${slot} ${action}`,
-        startMs,
-        endMs: startMs,
-        ...structuredClone({ input, body }),
-      });
+    this.#checksum = crc32(`${Math.round(startMs * 1000)} ${slot} ${kind} ${key?.pk}`, this.#checksum);
+    if (!this.#keepsTrace) return;
+    const title = `  instance ${slot} ${isLate ? 'late ' : ''}${kind}`;
+    this.#traced.push({ kind: title, startMs, endMs: startMs, ...structuredClone({ request, reply }) });
   }
 
   /** Equal for two runs only if they made the same AWS calls at the same moments. */
   get fingerprint() {
-    return this.#hash.copy().digest('hex').slice(0, 12);
+    return this.#checksum.toString(16);
   }
 
   toString() {

@@ -10,9 +10,9 @@ import { awsStorage } from '../../lib/storage/aws/index.js';
 import { openDynamoDb } from '../support/aws/dynamodb.js';
 import { connectTo } from '../support/aws/engines.js';
 import { identifyWorker, setUpShop, TOPIC } from '../support/shop.js';
-import { NAMES } from './fleet.js';
 import { takeOverProcess, warmUp } from './run.js';
 import { createDice, Scheduler, START_MS } from './scheduler.js';
+import { NAMES } from './storages.js';
 import { SimulatedTable } from './table.js';
 
 /** What the run assumes of AWS and of the consumers. Each range is drawn from evenly. */

@@ -1,6 +1,6 @@
 import { Command } from 'commander';
 import { wholeNumber } from '../support/flags.js';
-import { simulate } from './run.js';
+import { simulate, warmUp } from './run.js';
 
 const {
   seed: firstSeed,
@@ -32,6 +32,7 @@ function featuresIn({ kind, status, messages = [], delayMs, reason, unconfirmed,
   return Object.keys(shown).filter((feature) => shown[feature]);
 }
 
+await warmUp();
 const totals = {};
 let passed = 0;
 for (let seed = firstSeed; seed < firstSeed + runs; seed++) {

@@ -4,23 +4,31 @@ import { GetItemCommand } from '@aws-sdk/client-dynamodb';
 import { SendMessageBatchCommand } from '@aws-sdk/client-sqs';
 import { openDynamoDb } from '../support/aws/dynamodb.js';
 import { connectTo } from '../support/aws/engines.js';
+import { openS3 } from '../support/aws/s3.js';
+import { quickRandom, seededRandom } from '../support/random.js';
+import { Ambushes } from './ambushes.js';
+import { Auditor } from './auditor.js';
 import { check } from './checker/index.js';
 import { Clients } from './clients.js';
-import { createFaults, Fleet, MOST_SKEW_MS } from './fleet.js';
+import { createFaults } from './faults.js';
+import { Fleet, MOST_SKEW_MS } from './fleet.js';
 import { History } from './history.js';
+import { Network } from './network.js';
+import { PlainTable } from './plain-table.js';
+import { drawPlan } from './plan.js';
 import { createDice, Scheduler } from './scheduler.js';
 import { SimulatedTable } from './table.js';
 import { Targets, warmUpLambda } from './targets.js';
-import { drawPlan, Workload } from './workload.js';
+import { Workload } from './workload.js';
 
 /** Replaces the process's sources of chance. That is why a simulation has its own process. */
-export function takeOverProcess(seed) {
+export function takeOverProcess(seed, randomFrom = seededRandom) {
   let count = 0;
-  Math.random = createDice(`product ${seed}`).next;
+  Math.random = randomFrom(`product ${seed}`);
   crypto.randomBytes = (outputLength) =>
     crypto.createHash('shake256', { outputLength }).update(`${seed} ${count++}`).digest();
-  const idDice = createDice(`ids ${seed}`);
-  crypto.randomInt = (count) => Math.floor(idDice.next() * count);
+  const nextForId = randomFrom(`ids ${seed}`);
+  crypto.randomInt = (count) => Math.floor(nextForId() * count);
   syncBuiltinESMExports();
 }
 
@@ -35,21 +43,31 @@ export async function warmUp() {
   await warmUpLambda();
 }
 
-export async function simulate(seed, { keepsTrace = false } = {}) {
-  await warmUp();
-  const [dice, scheduler, engine] = [createDice(seed), new Scheduler(), await openDynamoDb()];
-  const plan = drawPlan(dice);
-  const world = { plan, dice, scheduler, faults: createFaults(dice), history: new History(scheduler, keepsTrace) };
-  world.table = new SimulatedTable(engine, world);
+/** Call `warmUp` first. */
+export async function simulate(seed, { keepsTrace = false, stopsAtFlaw = false } = {}) {
+  const [dice, scheduler] = [createDice(seed, quickRandom), new Scheduler()];
+  const plan = drawPlan(seed, dice);
+  const [faults, history] = [createFaults(dice, plan), new History(scheduler, keepsTrace)];
+  const world = { plan, dice, scheduler, faults, history, s3: openS3() };
+  world.table = plan.usesSdk ? new SimulatedTable(await openDynamoDb(), world) : new PlainTable(world);
+  world.ambushes = new Ambushes(world);
+  world.network = new Network(world);
   world.clients = new Clients(world);
+  world.auditor = new Auditor(world);
   world.targets = new Targets(world);
-  takeOverProcess(seed);
+  takeOverProcess(seed, quickRandom);
   world.fleet = new Fleet(world);
-  const { history, faults, fleet } = world;
-  const broken = await scheduler.runUntil(new Workload(world, plan).run()).then(
-    () => check(history.events, plan, MOST_SKEW_MS),
+  const endings = [new Workload(world).run(), ...(stopsAtFlaw ? [world.network.firstFlaw] : [])];
+  const broken = await scheduler.runUntil(Promise.race(endings)).then(
+    (flaw) =>
+      flaw
+        ? [flaw]
+        : check(history.events, plan, {
+            skewMs: MOST_SKEW_MS,
+            indexLagMs: faults.indexLagMs,
+            slowestReplyMs: faults.slowestReplyMs,
+          }),
     (error) => [error.stack],
   );
-  await engine.close();
-  return { plan, history, broken, calls: fleet.calls, faults: faults.counts };
+  return { plan, history, broken, calls: world.network.calls, faults: faults.counts };
 }

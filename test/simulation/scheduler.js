@@ -4,8 +4,8 @@ import { seededRandom } from '../support/random.js';
 export const START_MS = Date.UTC(2030, 0, 1);
 
 /** Every choice of a run, drawn from its seed. */
-export function createDice(seed) {
-  const next = seededRandom(seed);
+export function createDice(seed, randomFrom = seededRandom) {
+  const next = randomFrom(seed);
   const between = (low, high) => low + next() * (high - low);
   return {
     next,

@@ -1,12 +1,15 @@
-// The embedded table, made as unkind as DynamoDB may be: full partitions, a late index, stale reads, short pages
+// The stand-in for DynamoDB, made as unkind as DynamoDB may be: full partitions, a late index, stale reads, short pages
 // and partial batches.
+import { unmarshall } from '@aws-sdk/util-dynamodb';
 import { awsError } from '../support/faults.js';
+import { INDEX_LAG_MS } from './faults.js';
 import { Partitions } from './partitions.js';
 import { START_MS } from './scheduler.js';
 
 const idOf = ({ pk, sk }) => `${pk.S}\n${sk.S}`;
 const compare = (a, b) => Number(a.dueAtMs.N) - Number(b.dueAtMs.N) || (idOf(a) > idOf(b)) - (idOf(a) < idOf(b));
 const ok = (body) => ({ statusCode: 200, body });
+const plain = (item) => item && unmarshall(item);
 const THROTTLED = awsError(400, 'ThrottlingException');
 
 /** Where an empty first page says that it stopped. */
@@ -35,12 +38,14 @@ export class SimulatedTable {
   #world;
   #usualLagMs;
 
-  constructor(engine, world, usualLagMs = 20) {
+  constructor(engine, world, usualLagMs = INDEX_LAG_MS.usual) {
     this.#engine = engine;
     this.#world = world;
     this.#usualLagMs = usualLagMs;
     this.partitions = new Partitions(world.scheduler);
   }
+
+  allItems = () => [...this.items.values()].map(plain);
 
   call(action, input) {
     if (action === 'BatchWriteItem') return this.#batchWrite(input);
@@ -83,12 +88,13 @@ export class SimulatedTable {
   }
 
   #store(key, item) {
-    const { scheduler, dice, faults } = this.#world;
+    const { scheduler, dice, faults, network } = this.#world;
     const id = idOf(key);
+    network?.noteChange(plain(this.items.get(id)), plain(item));
     const applyTo = (map) => void (item ? map.set(id, item) : map.delete(id));
     applyTo(this.items);
     this.#writtenPartitions.add(key.pk.S);
-    const lagMs = dice.between(0, faults.strikes('lagging index') ? 8000 : this.#usualLagMs);
+    const lagMs = dice.between(0, faults.strikes('lagging index') ? INDEX_LAG_MS.longest : this.#usualLagMs);
     const atMs = Math.max(scheduler.elapsedMs + lagMs, (this.#replicatedAtMs.get(id) ?? 0) + 0.001);
     this.#replicatedAtMs.set(id, atMs);
     scheduler.after(atMs - scheduler.elapsedMs, () => {

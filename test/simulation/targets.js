@@ -80,12 +80,12 @@ export class Targets {
       await scheduler.sleep(dice.between(1, 20));
       return { statusCode: 429, headers: { 'x-amzn-errortype': 'TooManyRequestsException' } };
     }
-    const answer = this.#receive(payload, { target: 'function' });
+    const answer = this.#receive(payload, { target: 'function', endpoint: TARGET_ARNS[0] });
     if (faults.strikes('hanging function')) {
       await scheduler.sleep(MINUTE, signal);
       throw new Error('The request was aborted.');
     }
-    await scheduler.sleep(dice.between(1, dice.pick([20, 3000])));
+    await scheduler.sleep(this.#world.clients.drawHandlingMs());
     const throws = faults.strikes('failed push');
     const isLost = !throws && faults.strikes("lost target's reply");
     const subscription = idOf(JSON.parse(payload).subscription);
@@ -104,7 +104,11 @@ export class Targets {
     const nowMs = this.#world.scheduler.elapsedMs;
     if (isFifo && nowMs < this.#acceptedAtMs.get(id) + DEDUPLICATION_MS) return;
     if (isFifo) this.#acceptedAtMs.set(id, nowMs);
-    this.#receive(MessageBody, isFifo ? { target: 'fifo', group } : { target: 'queue' })('ack');
+    const [, plain, fifo] = TARGET_ARNS;
+    this.#receive(
+      MessageBody,
+      isFifo ? { target: 'fifo', endpoint: fifo, group } : { target: 'queue', endpoint: plain },
+    )('ack');
   }
 
   async #sendBatch({ QueueUrl, Entries }) {

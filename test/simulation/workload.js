@@ -1,167 +1,43 @@
 // One run's story: set up, work under faults, drain without them, and delete everything.
 import { DAY, HOUR, MINUTE } from '../support/clock.js';
-import { ACK_DEADLINE_SECONDS, nameOf, O, P, S } from './clients.js';
+import { Admin } from './admin.js';
+import { Bystanders } from './bystanders.js';
+import { nameOf, O, P, secondsOf } from './clients.js';
 import { Operator } from './operator.js';
-import { START_MS } from './scheduler.js';
-import { TARGET_ARNS } from './targets.js';
+import { Scratch } from './scratch.js';
 
 /** Everyone acts on the beat, so that their calls interleave. */
 const BEAT_MS = 3000;
 const BEATS = 10;
+/** A second act begins here, so that the first one's messages run out of the shortest retention during it. */
+const SECOND_ACT_MS = 10 * MINUTE - BEAT_MS;
 const MOST_DRAIN_ROUNDS = 6;
 /** At the highest rates a long change may never get through, so faults end by then even if one is under way. */
-const LONGEST_FAULTS_MS = 4 * MINUTE;
+const LONGEST_ACT_MS = 4 * MINUTE;
 
 /** By then, whatever a fault had delayed has ended. */
 const SETTLING_MS = 20_000;
 const PENDING_SHARDS = 16;
+const MOST_CLEAN_UPS = 8;
 
-const drawPush = ({ pick }, maxInFlight) => ({
-  pushEndpoint: pick(['http://127.0.0.1/push', ...TARGET_ARNS]),
-  attributes: maxInFlight ? { pombo_max_in_flight: String(maxInFlight) } : {},
-});
-const secondsOf = (seconds) => ({ seconds: BigInt(seconds) });
-
-export function drawPlan({ chance, pick }) {
-  const subscriptions = ['one', 'two', 'three'].slice(0, pick([1, 1, 2, 2, 3])).map((id) => ({
-    id,
-    isFiltered: chance(0.3),
-    isOrdered: chance(0.45),
-    isExactlyOnce: chance(0.35),
-    hasDeadLetters: chance(0.3),
-    retainsAcked: chance(0.3),
-    changeChance: pick([0, 0.15, 0.4]),
-    requestChance: pick([0, 0.25, 0.5]),
-    discardChance: pick([0, 0, 0.3]),
-    maxInFlight: pick([undefined, undefined, 1, 2]),
-  }));
-  const [topicRetains, pausesForHours, growsShards] = [0.3, 0.2, 0.5].map(chance);
-  return {
-    topicRetains,
-    pausesForHours,
-    growsShards,
-    bucketChance: pick([0, 0.5, 1]),
-    dedupChance: pick([0, 0, 0.3, 0.7]),
-    scheduleChance: pick([0, 0.5]),
-    morgue: { isOrdered: chance(0.4), isExactlyOnce: chance(0.3), isTended: chance(0.7) },
-    subscriptions,
-  };
-}
+const nackChanceOf = ({ hasDeadLetters }) => (hasDeadLetters ? 0.85 : 0.15);
 
 export class Workload {
   #world;
   #plan;
-  #snapshots = [];
-  #snapshotCount = 0;
+  #admin;
+  #operator;
+  #bystanders;
+  /** The subscriptions that have been created. */
+  #inUse = [];
+  #rivals = [];
 
-  constructor(world, plan) {
+  constructor(world) {
     this.#world = world;
-    this.#plan = plan;
-  }
-
-  /** Repeats an admin call until its outcome is known, and notes all the tries as one event. */
-  async #insist(kind, fields, rpc, request, alsoDone) {
-    const { history, clients, scheduler, dice } = this.#world;
-    const event = history.note(kind, fields);
-    for (let tries = 0; tries < 200; tries++) {
-      const { status, reply } = await clients.call('try', { of: kind, ...fields }, rpc, request);
-      if (!['UNAVAILABLE', 'CRASHED', 'ABORTED'].includes(status)) {
-        Object.assign(event, { endMs: scheduler.elapsedMs, status: status === alsoDone ? 'OK' : status });
-        return { event, reply };
-      }
-      await scheduler.sleep(dice.between(0, 100 * 2 ** Math.min(tries, 9)));
-    }
-    throw new Error(`${kind} never succeeds.`);
-  }
-
-  #create({ id, topic = 'orders', isFiltered, isOrdered, isExactlyOnce, hasDeadLetters, retainsAcked, maxInFlight }) {
-    const request = {
-      name: nameOf('subscriptions', id),
-      topic: nameOf('topics', topic),
-      ackDeadlineSeconds: ACK_DEADLINE_SECONDS,
-      filter: isFiltered ? 'attributes:red' : '',
-      enableMessageOrdering: isOrdered,
-      enableExactlyOnceDelivery: isExactlyOnce,
-      retainAckedMessages: retainsAcked,
-      deadLetterPolicy: hasDeadLetters
-        ? { deadLetterTopic: nameOf('topics', 'dead'), maxDeliveryAttempts: 5 }
-        : undefined,
-      pushConfig:
-        topic === 'orders' && !isExactlyOnce && this.#world.dice.chance(0.4)
-          ? drawPush(this.#world.dice, maxInFlight)
-          : undefined,
-    };
-    return this.#insist('create', { subscription: id }, S.createSubscription, request, 'ALREADY_EXISTS');
-  }
-
-  #delete = (id) =>
-    this.#insist(
-      'delete',
-      { subscription: id },
-      S.deleteSubscription,
-      { subscription: nameOf('subscriptions', id) },
-      'NOT_FOUND',
-    );
-
-  #deleteSnapshot = (snapshot) =>
-    this.#insist(
-      'drop snapshot',
-      { snapshot },
-      S.deleteSnapshot,
-      { snapshot: nameOf('snapshots', snapshot) },
-      'NOT_FOUND',
-    );
-
-  #change(subscription) {
-    const { dice, scheduler, history } = this.#world;
-    const { id } = subscription;
-    const name = nameOf('subscriptions', id);
-    const seek = (fields, target) =>
-      this.#insist('seek', { subscription: id, ...fields }, S.seek, { subscription: name, target });
-    const seekToTime = (toMs) => seek({ toMs }, { case: 'time', value: secondsOf((START_MS + toMs) / 1000) });
-    const snapshot = async () => {
-      const taken = `snap${++this.#snapshotCount}`;
-      const request = { name: nameOf('snapshots', taken), subscription: name };
-      await this.#insist(
-        'snapshot',
-        { subscription: id, snapshot: taken },
-        S.createSnapshot,
-        request,
-        'ALREADY_EXISTS',
-      );
-      this.#snapshots.push(taken);
-    };
-    const restore = async () => {
-      // Taken off the list meanwhile, so that nobody deletes it between two tries.
-      const taken = this.#snapshots.pop();
-      if (!taken) return snapshot();
-      await seek({ snapshot: taken }, { case: 'snapshot', value: nameOf('snapshots', taken) });
-      if (dice.chance(0.5)) await this.#deleteSnapshot(taken);
-      else this.#snapshots.unshift(taken);
-    };
-    const update = async () => {
-      const labels = { version: String(history.events.length) };
-      const retryPolicy = dice.pick([undefined, { minimumBackoff: secondsOf(2), maximumBackoff: secondsOf(30) }]);
-      const pushConfig =
-        !subscription.isExactlyOnce && dice.chance(0.4) ? drawPush(dice, subscription.maxInFlight) : undefined;
-      const updateMask = { paths: ['labels', 'retry_policy', 'push_config'] };
-      const request = { subscription: { name, labels, retryPolicy, pushConfig }, updateMask };
-      await this.#insist(
-        'update',
-        { subscription: id, ...labels, pushesTo: pushConfig?.pushEndpoint },
-        S.updateSubscription,
-        request,
-      );
-      const { event, reply } = await this.#insist('read', { subscription: id }, S.getSubscription, {
-        subscription: name,
-      });
-      event.version = reply?.labels.version;
-    };
-    const rewind = () =>
-      seekToTime(1000 * Math.floor(dice.pick([-1, dice.between(0, scheduler.elapsedMs / 1000 - 1)])));
-    const purge = () => seekToTime(DAY);
-    const recreate = () => this.#delete(id).then(() => this.#create(subscription));
-    return dice.pick([snapshot, restore, restore, update, update, rewind, rewind, purge, recreate])();
+    this.#plan = world.plan;
+    this.#admin = new Admin(world);
+    this.#operator = new Operator(world);
+    this.#bystanders = world.plan.hasBystanders ? new Bystanders(world) : undefined;
   }
 
   async #onBeats(chance, act, { waits }) {
@@ -179,14 +55,15 @@ export class Workload {
 
   async #consume(subscription, returnsLeft = 4) {
     const { id, hasDeadLetters } = subscription;
-    const { dice, clients } = this.#world;
-    const nackChance = hasDeadLetters ? 0.85 : 0.15;
-    if (dice.chance(0.15)) return clients.stream(id, nackChance);
-    const held = await clients.pull(id, dice.pick([1, 2, 10, 200]), !dice.chance(0.03));
-    const handled = clients.handle(id, held, nackChance);
+    const { dice, clients, auditor, scheduler } = this.#world;
+    const handle = (held) => clients.handle(id, held, nackChanceOf(subscription));
+    if (dice.chance(0.1)) return clients.stream(id, nackChanceOf(subscription));
+    if (dice.chance(0.1)) return auditor.probe(id, handle);
+    const held = await clients.pull(id, dice.pick(this.#plan.pullSizes), !dice.chance(0.03));
+    const handled = handle(held);
     // Coming back at once is what uses up attempts, and what finds an ordering key empty.
     if (held.length > 0 && returnsLeft > 0 && dice.chance(hasDeadLetters ? 0.9 : 0.4)) {
-      await this.#world.scheduler.sleep(dice.between(30, 200));
+      await scheduler.sleep(dice.between(30, 200));
       await this.#consume(subscription, returnsLeft - 1);
     }
     await handled;
@@ -199,33 +76,74 @@ export class Workload {
     return dice.chance(0.15) ? clients.publishBurst() : clients.publish();
   }
 
-  async #workUnderFaults(tendsMorgue) {
-    const { dice, fleet, table, scheduler, faults } = this.#world;
-    scheduler.after(LONGEST_FAULTS_MS, faults.stop);
-    const operator = new Operator(this.#world);
-    const use = async (subscription) => {
+  /** While a call is held, does some of the things that could race it. */
+  async #race() {
+    const { dice, scheduler, fleet } = this.#world;
+    const subscription = dice.pick(this.#inUse);
+    const acts = {
+      consume: () => this.#consume(subscription),
+      change: () => this.#admin.change(subscription),
+      discard: () => this.#operator.discardRecent(subscription.id),
+      publish: () => this.#publishSome(),
+      sweep: fleet.sweep,
+    };
+    for (let left = subscription ? dice.pick([1, 2, 3]) : 0; left > 0; left--) {
+      const rival = acts[dice.pick(this.#plan.rivals)]();
+      this.#rivals.push(rival);
+      await Promise.race([rival, scheduler.sleep(1000)]);
+    }
+  }
+
+  async #use(subscription) {
+    const { dice, scheduler } = this.#world;
+    if (!this.#inUse.includes(subscription)) {
       await scheduler.sleep(BEAT_MS - (scheduler.elapsedMs % BEAT_MS) + dice.pick([0, 1, 3]) * BEAT_MS);
-      await this.#create(subscription);
-      await Promise.all([
-        this.#onBeats(subscription.changeChance, () => this.#change(subscription), { waits: true }),
-        this.#onBeats(subscription.discardChance, () => operator.discardRecent(subscription.id), { waits: true }),
-        ...[1, 2].map(() => this.#onBeats(0.5, () => this.#consume(subscription), { waits: false })),
-      ]);
+      await this.#admin.create(subscription);
+      this.#inUse.push(subscription);
+    }
+    const change = () => this.#admin.change(subscription);
+    await Promise.all([
+      this.#onBeats(subscription.changeChance, change, { waits: false }),
+      this.#onBeats(subscription.changeChance / 3, change, { waits: false }),
+      this.#onBeats(subscription.discardChance, () => this.#operator.discardRecent(subscription.id), { waits: true }),
+      ...[1, 2].map(() => this.#onBeats(0.5, () => this.#consume(subscription), { waits: false })),
+    ]);
+  }
+
+  /** Everyone works for some beats, alongside the given work. */
+  async #act(tendsMorgue, ...others) {
+    const { dice, fleet, table, scheduler, ambushes } = this.#world;
+    const cancelStop = scheduler.after(LONGEST_ACT_MS, () => this.#stopFaults());
+    ambushes.provoke = () => {
+      this.#rivals.push(scheduler.sleep(0).then(() => this.#race()));
+      return this.#rivals.at(-1);
     };
     const tend = async () => {
       await scheduler.sleep(3 * BEAT_MS);
-      await this.#onBeats(0.4, () => operator.tendMorgue(), { waits: true });
+      await this.#onBeats(0.4, () => this.#operator.tendMorgue(), { waits: true });
     };
     const working = Promise.all([
-      ...this.#plan.subscriptions.map(use),
+      ...others,
+      ...this.#plan.subscriptions.map((subscription) => this.#use(subscription)),
       ...(tendsMorgue ? [1, 2] : []).map(tend),
+      ...(this.#bystanders ? [1, 2] : []).map(() => this.#onBeats(0.6, () => this.#bystanders.act(), { waits: false })),
       ...[1, 2].map(() => this.#onBeats(0.65, () => this.#publishSome(), { waits: true })),
-    ]);
+    ]).then(async () => {
+      ambushes.provoke = async () => {};
+      for (const rival of this.#rivals) await rival;
+      return true;
+    });
     for (let isOver = false; !isOver; ) {
-      isOver = await Promise.race([working.then(() => true), scheduler.sleep(4 * BEAT_MS)]);
+      isOver = await Promise.race([working, scheduler.sleep(4 * BEAT_MS)]);
       await fleet.sweep();
       if (dice.chance(0.5)) scheduler.after(0, () => table.deleteExpired());
     }
+    cancelStop();
+  }
+
+  #stopFaults() {
+    this.#world.faults.stop();
+    this.#world.ambushes.stop();
   }
 
   async #pass(delayMs) {
@@ -235,8 +153,7 @@ export class Workload {
     await scheduler.sleep(10_000);
   }
 
-  /** Says whether the subscription is empty. */
-  async #drainOnce(id) {
+  async #pullAll(id) {
     const { clients, scheduler } = this.#world;
     for (let pulls = 0; pulls < 500; pulls++) {
       const held = await clients.pull(id, 1000);
@@ -245,8 +162,13 @@ export class Workload {
       // An ordering key's next message shows only once the index and the slowest clock have caught up.
       await scheduler.sleep(1100);
     }
+  }
+
+  /** Says whether the subscription is empty. */
+  async #drainOnce(id) {
+    await this.#pullAll(id);
     const request = { subscription: nameOf('subscriptions', id) };
-    const { reply } = await clients.call('stats', { subscription: id }, O.getStats, request);
+    const { reply } = await this.#world.clients.call('stats', { subscription: id }, O.getStats, request);
     return (
       reply !== undefined && reply.waiting + reply.leased + reply.backingOff + reply.scheduled === 0 && !reply.seeking
     );
@@ -266,17 +188,32 @@ export class Workload {
     return undrained;
   }
 
-  /** What a failed publish or forward left behind may wait for the next maintenance visit. Nothing else may. */
+  /** What a failed publish or forward left behind may wait for the next maintenance run. Nothing else may. */
   async #drainAfterMaintenance(ids) {
     if (ids.length > 0) await this.#pass(6 * HOUR);
     return this.#drain(ids);
   }
 
+  /** With nothing in their way and no sweep to help, new messages must come within seconds of being due. */
+  async #lastCall(ids) {
+    const { scheduler, clients, history } = this.#world;
+    clients.areObliging = true;
+    // No pause of a push subscription is longer.
+    await scheduler.sleep(MINUTE + 1000);
+    const call = history.note('last call');
+    await clients.publishLast();
+    await scheduler.sleep(4000);
+    await Promise.all(ids.map((id) => this.#pullAll(id)));
+    await scheduler.sleep(3000);
+    call.endMs = scheduler.elapsedMs;
+  }
+
+  #has = (prefix) => this.#world.table.allItems().some(({ pk }) => pk.startsWith(prefix));
+
   /** Each minute's sweep looks at one shard of the batches that deduplicating publishes abandoned. */
   async #sweepPending() {
-    const { scheduler, fleet, table } = this.#world;
-    if (![...table.items.values()].some(({ pk }) => pk.S.startsWith('pending#'))) return;
-    for (let shard = 0; shard < PENDING_SHARDS; shard++) {
+    const { scheduler, fleet } = this.#world;
+    for (let shard = 0; shard < PENDING_SHARDS && this.#has('pending#'); shard++) {
       await scheduler.sleep(1.5 * MINUTE - (scheduler.elapsedMs % MINUTE));
       await fleet.sweep();
     }
@@ -284,50 +221,74 @@ export class Workload {
 
   #noteItems(kind) {
     const { history, table } = this.#world;
-    const items = [...table.items.values()].map(({ pk, sk, body }) => ({ pk: pk.S, sk: sk.S, opensBody: !!body }));
+    const items = table.allItems().map(({ pk, sk, body, creatingSinceMs }) => ({
+      pk,
+      sk,
+      opensBody: !!body,
+      isHalfMade: !!creatingSinceMs,
+    }));
     history.note(kind, { items });
   }
 
-  async run() {
-    const { faults, scheduler, table, history, clients } = this.#world;
-    const { subscriptions, topicRetains, pausesForHours, morgue } = this.#plan;
-    const ids = subscriptions.map(({ id }) => id);
-    const hasLetters = subscriptions.some(({ hasDeadLetters }) => hasDeadLetters);
-    // Nothing is redriven or discarded from the register, so it shows the letters that left the morgue unseen.
-    const morgues = hasLetters ? ['morgue', ...(morgue.isTended ? ['register'] : [])] : [];
-    const topics = morgues.length > 0 ? ['orders', 'dead'] : ['orders'];
-    for (const topic of topics) {
-      const messageRetentionDuration = topic === 'orders' && topicRetains ? secondsOf(86_400) : undefined;
-      const request = { name: nameOf('topics', topic), messageRetentionDuration };
-      await this.#insist('create topic', { topic }, P.createTopic, request, 'ALREADY_EXISTS');
-    }
-    for (const id of morgues) await this.#create({ id, topic: 'dead', ...(id === 'morgue' && morgue) });
-    await this.#workUnderFaults(hasLetters && morgue.isTended);
-
-    faults.stop();
-    history.note('faults end');
-    // Only without faults is a target's answer sure to be heard, and one worker sure to push alone.
-    await scheduler.sleep(SETTLING_MS);
-    await Promise.all([clients.publish(''), clients.publish(), clients.repeat()]);
-    if (pausesForHours) await scheduler.sleep(7 * HOUR);
-    scheduler.after(0, () => table.deleteExpired());
-    const slow = await this.#drain(ids);
-    history.note('all is due');
-    const undrained = await this.#drainAfterMaintenance(slow);
-    undrained.push(...(await this.#drainAfterMaintenance(await this.#drain(morgues))));
-    history.note('drained', { undrained });
-    this.#noteItems('items when drained');
-
-    for (const snapshot of this.#snapshots) await this.#deleteSnapshot(snapshot);
-    for (const id of [...ids, ...morgues]) await this.#delete(id);
+  async #deleteAll(ids, topics) {
+    const { scheduler, table, clients } = this.#world;
+    await this.#admin.deleteSnapshots();
+    for (const id of ids) await this.#admin.delete(id);
     for (const topic of topics)
-      await this.#insist('delete topic', { topic }, P.deleteTopic, { topic: nameOf('topics', topic) });
-    for (let round = 0; round < 3; round++) await this.#pass(16 * MINUTE);
+      await clients.insist('delete topic', { topic }, P.deleteTopic, { topic: nameOf('topics', topic) });
+    for (let round = 0; round < MOST_CLEAN_UPS && (round < 2 || this.#has('backlogs#')); round++)
+      await this.#pass(16 * MINUTE);
     await this.#sweepPending();
     this.#noteItems('items when swept');
     await scheduler.sleep(40 * DAY);
     scheduler.after(0, () => table.deleteExpired());
     await scheduler.sleep(1);
     this.#noteItems('items after TTL');
+  }
+
+  async run() {
+    const { scheduler, table, history, clients, auditor } = this.#world;
+    const { subscriptions, topicRetains, pausesForHours, outlastsRetention, morgue, scratch } = this.#plan;
+    const ids = subscriptions.map(({ id }) => id);
+    const hasLetters = subscriptions.some(({ hasDeadLetters }) => hasDeadLetters);
+    const tendsMorgue = hasLetters && morgue.isTended;
+    // Nothing is redriven or discarded from the register, so it shows the letters that left the morgue unseen.
+    const morgues = hasLetters ? ['morgue', ...(tendsMorgue ? ['register'] : [])] : [];
+    const topics = hasLetters ? ['orders', 'dead'] : ['orders'];
+    for (const topic of topics) {
+      const messageRetentionDuration = topic === 'orders' && topicRetains ? secondsOf(86_400) : undefined;
+      const request = { name: nameOf('topics', topic), messageRetentionDuration };
+      await clients.insist('create topic', { topic }, P.createTopic, request, 'ALREADY_EXISTS');
+    }
+    for (const id of morgues) await this.#admin.create({ id, topic: 'dead', ...(id === 'morgue' && morgue) });
+    const startMs = scheduler.elapsedMs;
+    await this.#act(tendsMorgue, scratch && new Scratch(this.#world).run(), this.#bystanders?.handOver());
+    if (outlastsRetention) {
+      await scheduler.sleep(startMs + SECOND_ACT_MS - scheduler.elapsedMs);
+      await this.#act(tendsMorgue);
+    }
+
+    this.#stopFaults();
+    history.note('faults end');
+    // Only without faults is a target's answer sure to be heard, and one worker sure to push alone.
+    await scheduler.sleep(SETTLING_MS);
+    await this.#bystanders?.finish();
+    for (const { id, retentionMs } of subscriptions) {
+      await this.#admin.read(id);
+      await auditor.probe(id, (held) => clients.settle(id, held));
+      if (retentionMs && !pausesForHours) await this.#admin.retainLonger(id);
+    }
+    await Promise.all([clients.publish(''), clients.publish(), clients.repeat()]);
+    if (pausesForHours) await scheduler.sleep(7 * HOUR);
+    scheduler.after(0, () => table.deleteExpired());
+    const slow = await this.#drain(ids);
+    history.note('all is due');
+    const undrained = await this.#drainAfterMaintenance(slow);
+    await this.#lastCall(ids);
+    undrained.push(...(await this.#drainAfterMaintenance(await this.#drain(morgues))));
+    history.note('drained', { undrained });
+    this.#noteItems('items when drained');
+    await this.#admin.auditArchives(subscriptions);
+    await this.#deleteAll([...ids, ...morgues], topics);
   }
 }

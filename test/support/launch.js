@@ -1,22 +1,4 @@
-// Runs a program that imports the TypeScript source, which Node 20 cannot do, by bundling it first.
-import { rmSync } from 'node:fs';
-import { fileURLToPath } from 'node:url';
-import { build } from 'esbuild';
+// Runs the program that its first argument names.
+import { launch } from './bundling.js';
 
-Object.assign(process.env, {
-  METADATA_SERVER_DETECTION: 'none',
-  AWS_EC2_METADATA_DISABLED: 'true',
-  AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
-});
-
-const bundle = new URL(`../../node_modules/.cache/launched-${process.pid}.mjs`, import.meta.url);
-await build({
-  entryPoints: process.argv.splice(2, 1),
-  outfile: fileURLToPath(bundle),
-  bundle: true,
-  platform: 'node',
-  format: 'esm',
-  packages: 'external',
-});
-process.on('exit', () => rmSync(bundle));
-await import(bundle);
+await launch(...process.argv.splice(2, 1));

@@ -26,22 +26,10 @@ export function* repeatsShareAnId({ events, messages }) {
   for (const [label, own] of ids) if (own.size > 1) yield `${label} has several ids: ${[...own].join(', ')}`;
 }
 
-/** A repeated put can bring back, as new, a message that had left. */
-function mayHaveReturned(ledger, { label, message }, byMs) {
-  const { letters, skewMs } = ledger.run;
-  const isOwn = (letter) => letter.source === ledger.id && letter.label === (message.copyOf ?? label);
-  const leftMs = [
-    ...ledger.of(message).flatMap(({ acks }) => acks.map(({ startMs }) => startMs)),
-    ...ledger.discardsOf(message).map(({ startMs }) => startMs),
-    ...letters.filter(isOwn).map(({ publishedAtMs }) => publishedAtMs - skewMs),
-  ];
-  return !ledger.isExactlyOnce && Math.min(...leftMs) <= Math.min(byMs, message.lastStoredMs);
-}
-
 function* delaysHold(ledger, run) {
   for (const [a, b] of pairsInOneBacklog(ledger)) {
     const call = a.calls.find(({ delayMs }) => delayMs);
-    if (!call || b.startMs < a.endMs || mayHaveReturned(ledger, a, b.endMs)) continue;
+    if (!call || b.startMs < a.endMs || ledger.mayHaveReturned(a, b.endMs)) continue;
     // A new endpoint forgives the delays that came before it, and one that has been removed can ask for none.
     const isMeanwhile = (one) => one.startMs <= b.endMs && one.endMs >= a.startMs - 2 * run.skewMs;
     if (ledger.updates.some((one) => (one.pushesTo || a.target) && isMeanwhile(one))) continue;
@@ -70,10 +58,15 @@ function* discardsHold(ledger) {
 }
 
 /** Under faults, a worker's successor may start while its requests are still out. */
-function* capHolds(ledger, { calmMs }) {
-  const pushes = ledger.deliveries.filter(({ target, startMs }) => target && startMs > calmMs + SETTLING_MS);
+function* capHolds(ledger, { calmMs, isOnlyLate }) {
+  const pushes = ledger.deliveries.filter(
+    ({ target, startMs }) => target && (isOnlyLate || startMs > calmMs + SETTLING_MS),
+  );
   for (const { id, endMs } of ledger.maxInFlight ? pushes : []) {
-    const out = pushes.filter((other) => other.id <= id && other.calls[0]?.startMs > endMs);
+    // A new backlog or endpoint gets a worker of its own.
+    const isSameRun = ({ startMs }) =>
+      ledger.isUnbroken(startMs, endMs) && !ledger.updates.some((one) => one.startMs <= endMs && one.endMs >= startMs);
+    const out = pushes.filter((other) => other.id <= id && other.calls[0]?.startMs > endMs && isSameRun(other));
     if (out.length > ledger.maxInFlight) yield `delivery ${id} made ${out.length} requests in flight`;
   }
 }

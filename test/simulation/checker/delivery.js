@@ -3,12 +3,15 @@ import { isEarlier } from './messages.js';
 
 /** For so long, a FIFO queue drops a message that is sent again. */
 const DEDUPLICATION_MS = 300_000;
+/** A pull looks at its subscription once more, and sends its messages as soon as that reply has come. */
+const lastLookMs = ({ startMs, endMs }, { slowestReplyMs }) => Math.max(startMs, endMs - slowestReplyMs - 1);
 
 function* nothingIsLost(ledger, { messages, events }) {
   const dueMs = events.find(({ kind }) => kind === 'all is due').startMs;
-  const reset = ledger.resets.at(-2);
+  const reset = ledger.lastReset;
   for (const message of messages.values()) {
-    if (ledger.owes(message, reset) && !ledger.mayHaveLeft(message, reset, dueMs)) yield `${message.label} was lost`;
+    if (message.startMs < dueMs && ledger.owes(message, reset) && !ledger.mayHaveLeft(message, reset, dueMs))
+      yield `${message.label} was lost`;
   }
 }
 
@@ -16,10 +19,36 @@ function* nothingIsInvented(ledger, { skewMs }) {
   for (const { label, message, isDamaged, startMs, endMs } of ledger.deliveries) {
     if (!message || isDamaged || message.startMs > endMs) yield `${label} was not published so`;
     else if (!ledger.matches(message)) yield `${label} does not match the filter`;
-    const reset = ledger.resetBefore(startMs);
-    if (!message || !reset || reset.snapshot || !ledger.isUnbroken(startMs, endMs)) continue;
+    const checkedMs = lastLookMs({ startMs, endMs }, ledger.run);
+    const reset = ledger.resetBefore(checkedMs);
+    if (!message || !reset || reset.snapshot || !ledger.isUnbroken(checkedMs, endMs)) continue;
     const fromMs = Math.min(reset.startMs, (reset.toMs ?? Number.POSITIVE_INFINITY) - skewMs);
     if (message.lastStoredMs < fromMs) yield `${label} outlived a ${reset.kind}`;
+  }
+}
+
+function* nothingOutlivesRetention(ledger) {
+  for (const delivery of ledger.deliveries) {
+    const { label, startMs, endMs } = delivery;
+    const reset = ledger.resetBefore(startMs);
+    if (reset && ledger.isUnbroken(startMs, endMs) && startMs > ledger.latestExpiryMs(delivery, reset))
+      yield `${label} outlived its retention`;
+  }
+}
+
+/** Once an update has returned, nothing more goes where messages used to. */
+function* settingsAreFollowed(ledger) {
+  const changes = ledger.events.filter(({ kind }) => kind === 'create' || kind === 'update');
+  for (const { label, endpoint, startMs, endMs } of ledger.deliveries) {
+    const checkedMs = lastLookMs({ startMs, endMs }, ledger.run);
+    const inForce = changes.slice(
+      Math.max(
+        0,
+        changes.findLastIndex((one) => one.endMs <= checkedMs),
+      ),
+    );
+    if (!inForce.some((one) => one.startMs <= endMs && one.pushesTo === endpoint))
+      yield `${label} went to ${endpoint ?? 'a pull'} after an update had changed that`;
   }
 }
 
@@ -41,8 +70,26 @@ function* oneHolder(ledger) {
   }
 }
 
+/** An ack of an ordered message counts only in its turn, and from the latest delivery. */
+function* acksHold(ledger) {
+  for (const [a, b] of pairsInOneBacklog(ledger)) {
+    if (ledger.isExactlyOnce || (ledger.isOrdered && a.message.key) || ledger.mayHaveReturned(a, b.endMs)) continue;
+    if (a.acks.some(({ status, endMs }) => status === 'OK' && endMs < b.startMs))
+      yield `${a.label} came again as delivery ${b.id}, after the ack of ${a.id}`;
+  }
+}
+
 function* exactlyOnce(ledger) {
   if (!ledger.isExactlyOnce) return;
+  for (const { id, label, acks, startMs } of ledger.deliveries) {
+    const confirmed = acks.find(({ status, early }) => status === 'OK' && !early?.includes(id));
+    const isRefusedRepeat = (one) =>
+      one.kind === 'ack' &&
+      one.refused?.includes(id) &&
+      one.startMs > confirmed?.endMs &&
+      ledger.isUnbroken(startMs, one.endMs);
+    if (ledger.events.some(isRefusedRepeat)) yield `the ack of ${label} was confirmed, and its repeat refused`;
+  }
   for (const pair of pairsInOneBacklog(ledger)) {
     const [a, b] = pair;
     // An early ack may take effect, but its sender has not been told that it did.
@@ -81,7 +128,10 @@ function* fifoQueueIsFaithful(ledger) {
 export const DELIVERY_RULES = [
   nothingIsLost,
   nothingIsInvented,
+  nothingOutlivesRetention,
+  settingsAreFollowed,
   oneHolder,
+  acksHold,
   exactlyOnce,
   keysKeepOrder,
   fifoQueueIsFaithful,

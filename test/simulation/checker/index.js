@@ -1,5 +1,7 @@
 // Judges a history against the promises in docs/architecture.md. This folder imports nothing from outside it, so it
 // shares no mistake with them.
+import { BACKLOG_RULES } from './backlogs.js';
+import { bystandersAreServed } from './bystanders.js';
 import { CONTROL_RULES, repeatsShareAnId } from './controls.js';
 import { DELIVERY_RULES } from './delivery.js';
 import { Ledger } from './ledger.js';
@@ -16,27 +18,33 @@ const STATUSES = {
   ack: CONSUMING,
   deadline: CONSUMING,
   peek: FAULTS,
+  audit: [...FAULTS, 'NOT_FOUND'],
+  errand: FAULTS,
+  grant: [...FAULTS, 'ABORTED'],
   redrive: FAULTS,
   discard: [...FAULTS, 'NOT_FOUND', 'ABORTED'],
   try: [...FAULTS, 'ABORTED', 'ALREADY_EXISTS', 'NOT_FOUND'],
 };
 
-function* serviceIsSound({ events, ledgers, topicRetains }) {
+function* serviceIsSound({ events, ledgers, topicRetains, scratch }) {
   const mayRetain =
     topicRetains ||
-    [...ledgers.values()].some((one) => one.retainsAcked || one.resets.length > 2) ||
-    events.some(({ kind }) => kind === 'snapshot');
+    scratch ||
+    [...ledgers.values()].some((one) => one.retainsAcked || one.lastReset !== one.resets[0]) ||
+    events.some(({ kind }) => kind === 'snapshot' || kind === 'retain acked');
   const isLeftOver = {
     'items when drained': ({ pk, opensBody }) => opensBody && !mayRetain && !pk.startsWith('pending#'),
-    'items when swept': ({ pk }) => !/^(body|counter|originals)#/.test(pk),
-    'items after TTL': (_, index) => index > 0,
+    'items when swept': ({ pk, isHalfMade }) => !isHalfMade && !/^(body|counter|originals|policy)#/.test(pk),
+    'items after TTL': ({ pk }) => !/^(counter#message-ids|policy#)/.test(pk),
   };
   const versions = new Map();
   for (const event of events) {
     const { kind, status, subscription } = event;
-    if (kind === 'error') yield `an error was logged: ${event.message ?? ''} ${event.error?.stack}`;
+    const isExpected = scratch === 'damaged' && /damaged/.test(`${event.message} ${event.error?.message}`);
+    if (kind === 'flaw') yield event.flaw;
+    if (kind === 'error' && !isExpected) yield `an error was logged: ${event.message ?? ''} ${event.error?.stack}`;
     if (status && !(STATUSES[kind] ?? ['OK']).includes(status)) yield `${kind} failed with ${status}`;
-    if (kind === 'update') versions.set(subscription, event.version);
+    if (kind === 'update' || kind === 'create') versions.set(subscription, event.version);
     if (kind === 'read' && event.version !== versions.get(subscription))
       yield `${subscription}: an update was not seen`;
     for (const id of event.undrained ?? []) yield `${id} did not drain`;
@@ -45,14 +53,17 @@ function* serviceIsSound({ events, ledgers, topicRetains }) {
 }
 
 /** Returns the broken promises. `skewMs` is how far any instance's clock may be from the history's. */
-export function check(history, { subscriptions, topicRetains }, skewMs) {
+export function check(history, plan, { skewMs, ...delays }) {
   const calmMs = history.find(({ kind }) => kind === 'faults end')?.startMs ?? Number.POSITIVE_INFINITY;
-  const run = { ...identify(history, skewMs + 1), topicRetains, calmMs, skewMs: skewMs + 1, ledgers: new Map() };
-  for (const settings of subscriptions) run.ledgers.set(settings.id, new Ledger(settings, run.events, run));
+  const run = { ...plan, ...identify(history, skewMs + 1), calmMs, ...delays, skewMs: skewMs + 1, ledgers: new Map() };
+  for (const settings of plan.subscriptions) run.ledgers.set(settings.id, new Ledger(settings, run.events, run));
   const broken = [...run.ledgers.values()].flatMap((ledger) =>
-    [...DELIVERY_RULES, ...CONTROL_RULES].flatMap((rule) =>
+    [...DELIVERY_RULES, ...BACKLOG_RULES, ...CONTROL_RULES].flatMap((rule) =>
       [...rule(ledger, run)].map((text) => `${ledger.id}: ${text}`),
     ),
   );
-  return [...broken, ...[repeatsShareAnId, ...LETTER_RULES, serviceIsSound].flatMap((rule) => [...rule(run)])];
+  return [
+    ...broken,
+    ...[repeatsShareAnId, ...LETTER_RULES, bystandersAreServed, serviceIsSound].flatMap((rule) => [...rule(run)]),
+  ];
 }

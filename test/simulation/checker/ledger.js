@@ -8,8 +8,14 @@ export class Ledger {
     Object.assign(this, settings, { run });
     const own = events.filter(({ subscription }) => subscription === this.id);
     this.resets = own.filter(({ kind }) => ['create', 'seek', 'delete'].includes(kind));
+    const dueMs = events.find(({ kind }) => kind === 'all is due').startMs;
+    /** The one that began the backlog which was drained. */
+    this.lastReset = this.resetBefore(dueMs);
     this.updates = own.filter(({ kind }) => kind === 'update');
     this.discards = own.filter(({ kind }) => kind === 'discard');
+    this.audits = own.filter(({ kind, held }) => kind === 'audit' && held).sort((a, b) => a.endMs - b.endMs);
+    this.searches = own.filter(({ kind }) => kind === 'pull' || kind === 'stream');
+    this.events = own;
     const settlements = own.filter(({ kind }) => kind === 'ack' || kind === 'deadline');
     this.deliveries = own
       .filter(({ kind }) => kind === 'deliver')
@@ -31,8 +37,33 @@ export class Ledger {
 
   discardsOf = ({ messageId }) => this.discards.filter(({ messageIds }) => messageIds.includes(messageId));
 
-  /** Whether the message may have left, between the reset and that moment: acked, discarded or as a dead letter. */
+  /** The first event of this kind in the life of the subscription that the reset belongs to. */
+  #firstInLife(kind, reset) {
+    const created = this.resets.findLast((one) => one.kind === 'create' && one.startMs <= reset.startMs);
+    const deleted = this.resets.find((one) => one.kind === 'delete' && one.startMs > reset.startMs);
+    return this.events.find(
+      (one) => one.kind === kind && one.startMs >= created?.startMs && !(one.startMs > deleted?.startMs),
+    );
+  }
+
+  /** The soonest that the message can run out of retention. A seek to a snapshot starts the count again. */
+  soonestExpiryMs(message, reset) {
+    const fromMs = Math.max(message.startMs, reset.snapshot && !reset.isUndone ? reset.startMs : 0);
+    const expiryMs = fromMs + (this.retentionMs ?? Number.POSITIVE_INFINITY) - 2 * this.run.skewMs;
+    return this.#firstInLife('retain longer', reset)?.endMs < expiryMs ? Number.POSITIVE_INFINITY : expiryMs;
+  }
+
+  /** When the message has surely run out of retention. */
+  latestExpiryMs({ publishedAtMs }, reset) {
+    const restored = this.resets.findLast(({ snapshot, startMs }) => snapshot && startMs <= reset.startMs);
+    const fromMs = Math.max(publishedAtMs, restored?.endMs ?? 0);
+    const expiryMs = fromMs + (this.retentionMs ?? Number.POSITIVE_INFINITY) + 2 * this.run.skewMs;
+    return this.#firstInLife('retain longer', reset)?.startMs < expiryMs ? Number.POSITIVE_INFINITY : expiryMs;
+  }
+
+  /** Whether the message may have left, between the reset and that moment: acked, discarded, expired or forwarded. */
   mayHaveLeft(message, reset, byMs) {
+    if (this.soonestExpiryMs(message, reset) <= byMs) return true;
     const forwarded = this.run.deadLetters.get(`${this.id} ${message.label}`) ?? [];
     if (forwarded.some((atMs) => atMs >= reset.startMs - this.run.skewMs && atMs <= byMs + this.run.skewMs))
       return true;
@@ -44,9 +75,12 @@ export class Ledger {
   }
 
   /** Whether it was certainly unacked, or yet to be published, all through an event. */
-  holdsThrough(message, { startMs, endMs }) {
-    const reset = this.resetBefore(startMs);
-    return this.owes(message, reset) && !this.mayHaveLeft(message, reset, endMs);
+  holdsThrough(message, event) {
+    const { startMs, endMs } = event;
+    const during = this.resets.filter((one) => one !== event && one.startMs <= endMs && one.endMs > startMs);
+    return [this.resetBefore(startMs), ...during].every(
+      (reset) => reset && this.owes(message, reset) && !this.mayHaveLeft(message, reset, endMs),
+    );
   }
 
   /** Whether the backlog that this reset began must deliver the message. */
@@ -54,14 +88,31 @@ export class Ledger {
     const { run } = this;
     if (message.status !== 'OK' || !this.matches(message) || reset.kind === 'delete') return false;
     if (message.startMs > reset.endMs) return true;
-    if (reset.snapshot) {
+    if (reset.snapshot && !reset.isUndone) {
       const taken = run.events.find(({ kind, snapshot }) => kind === 'snapshot' && snapshot === reset.snapshot);
       return message.startMs > taken.endMs || run.ledgers.get(taken.subscription).holdsThrough(message, taken);
     }
     if (reset.kind === 'create' || message.startMs <= reset.toMs + run.skewMs) return false;
     const created = this.resets.findLast(({ kind, endMs }) => kind === 'create' && endMs <= reset.startMs);
-    if (run.topicRetains || (this.retainsAcked && message.startMs > created.endMs)) return true;
+    if (run.topicRetains) return true;
+    const retaining = this.retainsAcked ? created : this.#firstInLife('retain acked', reset);
+    const isRetained =
+      retaining?.endMs < reset.startMs &&
+      (message.startMs > retaining.endMs || (retaining !== created && this.holdsThrough(message, retaining)));
+    if (isRetained && this.soonestExpiryMs(message, created) > reset.endMs) return true;
     return this.holdsThrough(message, reset);
+  }
+
+  /** A repeated put can bring back, as new, a message that had left. */
+  mayHaveReturned({ label, message }, byMs) {
+    const { letters, skewMs } = this.run;
+    const isOwn = (letter) => letter.source === this.id && letter.label === (message.copyOf ?? label);
+    const leftMs = [
+      ...this.of(message).flatMap(({ acks }) => acks.map(({ startMs }) => startMs)),
+      ...this.discardsOf(message).map(({ startMs }) => startMs),
+      ...letters.filter(isOwn).map(({ publishedAtMs }) => publishedAtMs - skewMs),
+    ];
+    return !this.isExactlyOnce && Math.min(...leftMs) <= Math.min(byMs, message.lastStoredMs);
   }
 
   /** Until when nobody else may be given the message. */
@@ -81,6 +132,7 @@ export class Ledger {
     }
     // Acks are not tied to a lease, and a repeated put can bring an acked message back.
     const ackedMs = Math.min(...this.of(message).flatMap(({ acks }) => acks.map(({ startMs }) => startMs)));
+    if (this.mayHaveReturned(delivery, untilMs)) return Math.min(ackedMs, delivery.startMs);
     return Math.min(untilMs - 2 * this.run.skewMs, this.isExactlyOnce ? untilMs : ackedMs);
   }
 }

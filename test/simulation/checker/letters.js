@@ -38,7 +38,8 @@ function wasReturned({ source, label }, call, { ledgers, letters, skewMs }) {
   const isDuring = (ms) => call.startMs - skewMs <= ms && ms <= latestEffectMs(call) + skewMs;
   return (
     !ledger ||
-    ledger.resets.at(-2).endMs >= call.startMs ||
+    ledger.retentionMs !== undefined ||
+    ledger.lastReset.endMs >= call.startMs ||
     ledger.deliveries.some(({ message }) => message?.copyOf === label && isDuring(message.publishedAtMs)) ||
     letters.some((one) => one.source === source && one.label === label && one.isOfCopy && isDuring(one.originAtMs))
   );
@@ -83,8 +84,9 @@ function* lettersAreKept(run) {
     // A forward that died may have reached only the register. It is then made again, unless the message left otherwise.
     const isExcused = () =>
       letters.some((other) => other.source === source && other.label === label && isKept(other)) ||
-      ledger.resets.at(-2).endMs >= publishedAtMs - skewMs ||
+      ledger.lastReset.endMs >= publishedAtMs - skewMs ||
       ledger.discards.length > 0 ||
+      ledger.retentionMs !== undefined ||
       ledger.deliveries.some((one) => originalOf(one) === label && one.acks.length > 0);
     if (seen.has(messageId) || !isExcused()) yield `${label} was lost from the morgue, as letter ${messageId}`;
   }

@@ -1,7 +1,7 @@
 // Works out which messages a history holds. Repeats of a deduplication id are one message, and a redriven copy is a new one.
 
 /** A call that failed, or was never answered, may still take effect for this long. */
-const DOUBT_MS = 60_000;
+const DOUBT_MS = 90_000;
 
 export const latestEffectMs = ({ status, endMs }) => (status === 'OK' ? endMs : endMs + DOUBT_MS);
 
@@ -17,6 +17,15 @@ function lastStoredMs(publish, deduplicating) {
       (publish.status !== 'OK' || other.startMs <= publish.endMs) && dedupIdsOf(other).some((id) => ids.has(id)),
   );
   return Math.max(...finishers.map(latestEffectMs));
+}
+
+/** A write that lands late can put an entry back. A pending batch that comes back is stored again by any repeat. */
+function lastPutMs(events, messageId) {
+  const mayHold = ({ kind, firstMessageId, messageCount }) =>
+    kind === 'late put' && !(Number(messageId) < firstMessageId || Number(messageId) >= firstMessageId + messageCount);
+  return Math.max(
+    ...events.filter(mayHold).map(({ endMs, isPending }) => (isPending ? Number.POSITIVE_INFINITY : endMs)),
+  );
 }
 
 /** A message begins with its first publish, and ends with the first that succeeds. */
@@ -44,6 +53,8 @@ function published(events) {
       messages.set(one.label, message);
     }
   }
+  for (const message of messages.values())
+    message.lastStoredMs = Math.max(message.lastStoredMs, lastPutMs(events, message.messageId));
   return messages;
 }
 
@@ -81,7 +92,7 @@ export function identify(history, skewMs) {
       status: 'REDRIVEN',
       startMs,
       publishes: [{ startMs, messages: [] }],
-      lastStoredMs: Math.max(...redrivesAt(publishedAtMs).map(latestEffectMs)),
+      lastStoredMs: Math.max(...redrivesAt(publishedAtMs).map(latestEffectMs), lastPutMs(history, messageId)),
     };
     messages.set(copy.label, copy);
     return { ...one, label: copy.label };

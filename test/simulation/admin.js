@@ -1,0 +1,201 @@
+// Someone who creates, updates, snapshots, seeks and deletes the subscriptions while they are in use.
+import { DAY } from '../support/clock.js';
+import { ACK_DEADLINE_SECONDS, nameOf, S, secondsOf } from './clients.js';
+import { START_MS } from './scheduler.js';
+import { TARGET_ARNS } from './targets.js';
+
+const drawPush = ({ pick, chance }, { pushChance = 0, isExactlyOnce, maxInFlight }) =>
+  !isExactlyOnce && chance(pushChance)
+    ? {
+        pushEndpoint: pick(['http://127.0.0.1/push', 'http://127.0.0.1/other', ...TARGET_ARNS]),
+        attributes: maxInFlight ? { pombo_max_in_flight: String(maxInFlight) } : {},
+      }
+    : undefined;
+
+const timeOf = (ms) => ({ case: 'time', value: secondsOf((START_MS + ms) / 1000) });
+
+const snapshotOf = (id) => ({ case: 'snapshot', value: nameOf('snapshots', id) });
+
+export class Admin {
+  #world;
+  /** Those that are there to seek to. */
+  #snapshots = [];
+  #snapshotCount = 0;
+  /** The subscription that each was taken of. */
+  #sources = new Map();
+  /** The parts of subscriptions that are being changed. The checker cannot order two changes of one part. */
+  #busy = new Set();
+
+  constructor(world) {
+    this.#world = world;
+  }
+
+  create(plan) {
+    const { id, topic = 'orders', isFiltered, isOrdered, isExactlyOnce, hasDeadLetters, retainsAcked } = plan;
+    const pushConfig = drawPush(this.#world.dice, plan);
+    const request = {
+      name: nameOf('subscriptions', id),
+      topic: nameOf('topics', topic),
+      ackDeadlineSeconds: ACK_DEADLINE_SECONDS,
+      filter: isFiltered ? 'attributes:red' : '',
+      enableMessageOrdering: isOrdered,
+      enableExactlyOnceDelivery: isExactlyOnce,
+      retainAckedMessages: retainsAcked,
+      messageRetentionDuration: plan.retentionMs && secondsOf(plan.retentionMs / 1000),
+      deadLetterPolicy: hasDeadLetters
+        ? { deadLetterTopic: nameOf('topics', 'dead'), maxDeliveryAttempts: 5 }
+        : undefined,
+      pushConfig,
+    };
+    const fields = { subscription: id, pushesTo: pushConfig?.pushEndpoint };
+    return this.#world.clients.insist('create', fields, S.createSubscription, request, 'ALREADY_EXISTS');
+  }
+
+  delete(id) {
+    const request = { subscription: nameOf('subscriptions', id) };
+    return this.#world.clients.insist('delete', { subscription: id }, S.deleteSubscription, request, 'NOT_FOUND');
+  }
+
+  #deleteSnapshot(snapshot) {
+    const request = { snapshot: nameOf('snapshots', snapshot) };
+    return this.#world.clients.insist('drop snapshot', { snapshot }, S.deleteSnapshot, request, 'NOT_FOUND');
+  }
+
+  async deleteSnapshots() {
+    for (const snapshot of this.#snapshots) await this.#deleteSnapshot(snapshot);
+  }
+
+  /** Most backlogs are replaced before they are drained, so only an audit can judge them. */
+  async #maybeAudit(id) {
+    if (this.#world.dice.chance(0.6)) await this.#world.auditor.audit(id);
+  }
+
+  #seek(kind, id, fields, target) {
+    const request = { subscription: nameOf('subscriptions', id), target };
+    return this.#world.clients.insist(kind, { subscription: id, ...fields }, S.seek, request);
+  }
+
+  async #seekToTime(id, toMs) {
+    await this.#maybeAudit(id);
+    await this.#seek('seek', id, { toMs }, timeOf(toMs));
+    if (toMs < DAY) await this.#maybeAudit(id);
+  }
+
+  async #snapshot(id) {
+    const snapshot = `snap${++this.#snapshotCount}`;
+    const request = { name: nameOf('snapshots', snapshot), subscription: nameOf('subscriptions', id) };
+    const fields = { subscription: id, snapshot };
+    await this.#world.clients.insist('snapshot', fields, S.createSnapshot, request, 'ALREADY_EXISTS');
+    this.#snapshots.push(snapshot);
+    this.#sources.set(snapshot, id);
+  }
+
+  /** Seeks to a snapshot, which may be deleted during the seek or just after it. */
+  async #restore(id, snapshot) {
+    const { dice, scheduler } = this.#world;
+    await this.#maybeAudit(id);
+    const fate = dice.pick(['kept', 'kept', 'deleted after', 'deleted during']);
+    const deleting =
+      fate === 'deleted during' && scheduler.sleep(dice.between(0, 60)).then(() => this.#deleteSnapshot(snapshot));
+    const { event } = await this.#seek('seek', id, { snapshot }, snapshotOf(snapshot));
+    if (deleting && event.status === 'NOT_FOUND') {
+      // An earlier try may have worked. A purge makes the outcome known.
+      const { event: purge } = await this.#seek('purge', id, {}, timeOf(DAY));
+      Object.assign(event, { status: purge.status, endMs: purge.endMs, toMs: DAY, isUndone: true });
+    }
+    if (fate === 'kept') this.#snapshots.unshift(snapshot);
+    else await (deleting || this.#deleteSnapshot(snapshot));
+    await this.#maybeAudit(id);
+  }
+
+  /** Shows what the snapshots and the retained acks hold, by seeking to them. */
+  async auditArchives(subscriptions) {
+    const { auditor, plan, history } = this.#world;
+    for (const { id, retainsAcked } of subscriptions) {
+      const began = history.events.some(({ kind, subscription }) => kind === 'retain acked' && subscription === id);
+      if (!retainsAcked && !began && !plan.topicRetains) continue;
+      await this.#seek('seek', id, { toMs: -1000 }, timeOf(-1000));
+      await auditor.audit(id);
+    }
+    for (const snapshot of this.#snapshots) {
+      await this.#seek('seek', this.#sources.get(snapshot), { snapshot }, snapshotOf(snapshot));
+      await auditor.audit(this.#sources.get(snapshot));
+    }
+  }
+
+  #update(kind, id, fields, changes, paths) {
+    const request = { subscription: { name: nameOf('subscriptions', id), ...changes }, updateMask: { paths } };
+    return this.#world.clients.insist(kind, { subscription: id, ...fields }, S.updateSubscription, request);
+  }
+
+  async read(id) {
+    const request = { subscription: nameOf('subscriptions', id) };
+    const { event, reply } = await this.#world.clients.insist('read', { subscription: id }, S.getSubscription, request);
+    event.version = reply?.labels.version;
+  }
+
+  async #changeDelivery(plan) {
+    const { dice, history } = this.#world;
+    const labels = { version: String(history.events.length) };
+    const retryPolicy = dice.pick([undefined, { minimumBackoff: secondsOf(2), maximumBackoff: secondsOf(30) }]);
+    const pushConfig = drawPush(dice, plan);
+    const fields = { ...labels, pushesTo: pushConfig?.pushEndpoint };
+    const paths = ['labels', 'retry_policy', 'push_config'];
+    await this.#update('update', plan.id, fields, { labels, retryPolicy, pushConfig }, paths);
+    await this.read(plan.id);
+  }
+
+  retainLonger = (id) =>
+    this.#update('retain longer', id, {}, { messageRetentionDuration: secondsOf(86_400) }, [
+      'message_retention_duration',
+    ]);
+
+  async #unlessBusy(id, parts, change) {
+    const names = parts.map((part) => `${id} ${part}`);
+    if (names.some((name) => this.#busy.has(name))) return;
+    for (const name of names) this.#busy.add(name);
+    await change();
+    for (const name of names) this.#busy.delete(name);
+  }
+
+  /** Makes one change. A seek, a snapshot and an update of one subscription may overlap. */
+  change(plan) {
+    const { dice, scheduler } = this.#world;
+    const { id } = plan;
+    const snapshot = () => this.#unlessBusy(id, ['snapshot'], () => this.#snapshot(id));
+    const restore = () =>
+      this.#snapshots.length > 0
+        ? this.#unlessBusy(id, ['backlog'], () => this.#restore(id, this.#snapshots.pop()))
+        : snapshot();
+    const seekTo = (toMs) => this.#unlessBusy(id, ['backlog'], () => this.#seekToTime(id, toMs));
+    const rewind = () => seekTo(1000 * Math.floor(dice.pick([-1, dice.between(0, scheduler.elapsedMs / 1000 - 1)])));
+    const purge = () => seekTo(DAY);
+    const update = () => this.#unlessBusy(id, ['settings'], () => this.#changeDelivery(plan));
+    const retain = () =>
+      this.#unlessBusy(id, ['settings'], () =>
+        plan.retentionMs && dice.chance(0.3)
+          ? this.retainLonger(id)
+          : this.#update('retain acked', id, {}, { retainAckedMessages: true }, ['retain_acked_messages']),
+      );
+    const recreate = () =>
+      this.#unlessBusy(id, ['backlog', 'settings', 'snapshot'], async () => {
+        await this.#maybeAudit(id);
+        await this.delete(id);
+        await this.create(plan);
+      });
+    return dice.pick([
+      snapshot,
+      snapshot,
+      restore,
+      restore,
+      restore,
+      update,
+      update,
+      rewind,
+      rewind,
+      retain,
+      purge,
+      recreate,
+    ])();
+  }
+}

@@ -1,0 +1,98 @@
+// The reads, tombstones and copies that the promises rest on. «» marks each in its line, and the second text is what
+// stands there once it is removed.
+
+export const FENCES = {
+  'lib/storage/aws/table.ts': {
+    'reads of items are consistent': ['keyOf(key), ConsistentRead: «true»', 'false'],
+    'queries are consistent': ['ConsistentRead: «true», Limit', 'false'],
+  },
+  'lib/store/resources.ts': { 'a deleted resource leaves a tombstone': ['if («!this.#hasLateWrites»)', 'true'] },
+  'lib/store/backlogs.ts': {
+    "a topic's backlogs are read for each revision": ['«cached.revision >= revision»', 'true'],
+  },
+  'lib/service/core/lookups.ts': {
+    'each request reads its resource': [
+      '(«await resources.get(name)»)',
+      '(resources[name] ??= await resources.get(name))',
+    ],
+  },
+  'lib/service/publish/storing.ts': {
+    'the fence after a publish': ['«await fenceAfterPublish(context, topic)»', '[]'],
+  },
+  'lib/service/publish/deduplication.ts': {
+    "a repeat reads its original's pending batch": [
+      'let pending = «await store.deduplication.pending(batch)»',
+      'undefined',
+    ],
+  },
+  'lib/service/delivery/leasing.ts': {
+    'the fence before delivery, for a seek': [
+      '«await fenceBeforeDelivery(context, subscription)»',
+      "(await fenceBeforeDelivery(context, subscription)).replace('backlog replaced', 'unchanged')",
+    ],
+    'nothing is leased during a backfill': ['if («subscription.isFilling»)', 'false'],
+  },
+  'lib/service/core/fences.ts': {
+    'the fence before delivery, for an update': ['return «isSame» ?', 'true'],
+  },
+  'lib/service/delivery/transforming.ts': {
+    'the fence before a drop': ['«await fenceBeforeDrop(context, subscription)»', 'subscription'],
+  },
+  'lib/service/push/run.ts': {
+    "the fence before a push's ack": ['«await fenceBeforePushAck(context, workerLease.address)»', 'this.#subscription'],
+  },
+  'lib/service/export/writing.ts': {
+    "the fence before an export's ack": [
+      '«await fenceBeforePushAck(context, pushAddressOf(leasedFrom))»',
+      'leasedFrom',
+    ],
+  },
+  'lib/service/delivery/entry-settling.ts': {
+    'a finished entry leaves a tombstone': ['if («rules.exactlyOnce») await store.entries.tombstone', 'false'],
+    'a last ack leaves a tombstone': [
+      '«await entries.tombstone(entry, changes, nowMs)»',
+      '(await entries.tombstone(entry, changes, nowMs)) && (await entries.delete(entry), true)',
+    ],
+    'a refusal rests on a fresh read': ['«guess.changes.size === refs.length»', 'guess.entry'],
+  },
+  'lib/service/delivery/ordered-settling.ts': {
+    "a lane's entry leaves a tombstone": ['if («rules.exactlyOnce») await deps.store.entries.addTombstone', 'false'],
+    'a repeated ack reads the tombstone': ['«tombstone?.leases.get(ref.index)?.token === ref.token»', 'false'],
+  },
+  'lib/service/delivery/ordered-leasing.ts': {
+    "a lane's pull reads the tombstone": ['«await dropResurrected(search, chosen)»', 'false'],
+  },
+  'lib/service/delivery/settling.ts': {
+    'an ack copies first': ["how.kind === 'ack' && «subscription.copyingTo?.length»", 'false'],
+  },
+  'lib/service/delivery/picking.ts': {
+    'a discard copies first': ['«await copyBeforeAck(context, subscription, addresses)»', 'undefined'],
+  },
+  'lib/service/backlogs/retention.ts': {
+    'an expiry copies first': ['«await copyBeforeAck(deps, subscription, addresses)»', 'undefined'],
+  },
+  'lib/service/delivery/dead-letters.ts': { 'a dead letter has a keeper': ['«await isKept(copy)»', 'true'] },
+  'lib/service/admin/redrive.ts': {
+    'a redriven letter still has a keeper': ['«await stillKeeps(letter.copy)»', 'true'],
+  },
+  'lib/service/backlogs/attaching.ts': {
+    'a new backlog raises the revision': [
+      '«await store.topics.raiseRevision(topicName, address.topicUid)»',
+      '(await store.topics.get(topicName))?.uid === address.topicUid',
+    ],
+    'a new backlog is still wanted': [
+      '«latest?.preparing?.backlogId !== backlogId»',
+      '!latest || backlogIdsOf(latest).includes(backlogId)',
+    ],
+  },
+  'lib/service/backlogs/backfills.ts': {
+    "a backfill reads its sources' sources": ['«await store.backlogs.get(source)»', 'undefined'],
+  },
+  'lib/service/backlogs/maintenance.ts': {
+    'a trim waits for pins': ['return { hastening }; if («await isPinned(context, backlog)»)', 'false'],
+    'an erasure waits for pins': ['them too. if («await isPinned(context, backlog)»)', 'false'],
+  },
+  'lib/service/backlogs/shard-growth.ts': {
+    'readers learn of a shard first': ['«(subscription.indexShards ?? 1) >= indexShards»', 'true'],
+  },
+};

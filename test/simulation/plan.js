@@ -1,0 +1,97 @@
+// What a seed's run is made of.
+
+/** Every twentieth seed runs on the AWS driver and the real SDK. */
+const SEEDS_PER_SDK_RUN = 20;
+
+/**
+ * A run that mixes everything rarely does one thing often enough to meet its narrowest race. So most have a focus: the
+ * kinds of call to aim at, what to race them with, and settings that bring those calls about.
+ */
+const FOCUSES = {
+  nothing: () => ({}),
+  entries: ({ chance, pick }) => ({
+    aimedAt: /^(Put|Update|Delete)Item entries/,
+    rivals: ['consume', 'consume', 'discard'],
+    each: {
+      isOrdered: false,
+      isExactlyOnce: chance(0.5),
+      changeChance: 0,
+      pushChance: 0,
+      discardChance: pick([0, 0.6]),
+    },
+    pullSizes: [1, 1, 2, 10],
+  }),
+  lanes: ({ chance }) => ({
+    aimedAt: /^(Put|Update|Delete)Item entries|^Query.*queryPage/,
+    rivals: ['consume', 'consume', 'publish'],
+    each: { isOrdered: true, isExactlyOnce: chance(0.6), hasDeadLetters: false, changeChance: 0, pushChance: 0.1 },
+  }),
+  changes: ({ chance }) => ({
+    aimedAt: /^(Put|Update)Item (entries|backlogs)|^GetItem entries/,
+    rivals: ['change', 'change', 'change', 'consume'],
+    each: { changeChance: 0.3, retainsAcked: chance(0.4) },
+  }),
+  backfills: ({ chance, pick }) => ({
+    defersBackfills: true,
+    aimedAt: /^PutItem entries|^UpdateItem (entries.*members|backlogs)/,
+    rivals: ['change', 'consume'],
+    each: { changeChance: 0.6, retainsAcked: chance(0.5), pushChance: pick([0, 0, 1]), hasDeadLetters: false },
+    pullSizes: [1, 2, 10],
+  }),
+  bystanders: ({ pick }) => ({
+    hasBystanders: true,
+    scratch: pick(['sound', 'damaged']),
+    aimedAt: /Item (resources|claims|counter|policy)|Refusal|entries.* (dueShard,)?dueAtMs$/,
+  }),
+};
+
+/** The share of the kinds of call that get each sort of aimed fault, and of the random faults that are on. */
+function drawFaults({ chance, pick }, { defersBackfills }) {
+  // With late writes alone no call fails and no worker dies, so the checker can ask for more.
+  if (!defersBackfills && chance(0.15))
+    return { isOnlyLate: true, faultShare: 0, aimedShares: { late: 1, held: 0, failed: 0 } };
+  return {
+    faultShare: pick([0, 0, 0.2, 0.65]),
+    aimedShares: { late: pick([0, 0.3, 1]), held: pick([0, 0, 0.15, 0.4]), failed: pick([0, 0.1, 0.3]) },
+  };
+}
+
+export function drawPlan(seed, dice) {
+  const { chance, pick } = dice;
+  const focus = pick(['nothing', 'backfills', ...Object.keys(FOCUSES)]);
+  const { each, ...leanings } = FOCUSES[focus](dice);
+  const outlastsRetention = chance(leanings.defersBackfills ? 0.4 : 0.15);
+  const count = pick(focus === 'nothing' ? [1, 2, 2, 3] : [1, 1, 1, 2]);
+  const subscriptions = ['one', 'two', 'three'].slice(0, count).map((id) => ({
+    id,
+    isFiltered: chance(0.3),
+    isOrdered: chance(0.45),
+    isExactlyOnce: chance(0.3),
+    hasDeadLetters: chance(0.35),
+    retainsAcked: chance(0.3),
+    retentionMs: outlastsRetention && chance(0.9) ? 600_000 : undefined,
+    changeChance: pick([0, 0.15, 0.4]),
+    requestChance: pick([0, 0.25, 0.5]),
+    discardChance: pick([0, 0, 0.3]),
+    pushChance: pick([0, 0.4, 0.4, 0.9]),
+    maxInFlight: pick([undefined, undefined, 1, 2]),
+    ...each,
+  }));
+  return {
+    focus,
+    usesSdk: seed % SEEDS_PER_SDK_RUN === 0,
+    ...drawFaults(dice, leanings),
+    rivals: ['consume', 'consume', 'change', 'change', 'publish', 'discard', 'sweep'],
+    pullSizes: [1, 2, 10, 200],
+    outlastsRetention,
+    topicRetains: !outlastsRetention && chance(0.25),
+    pausesForHours: chance(0.15),
+    growsShards: chance(0.35),
+    bucketChance: pick([0, 0, 0, 0.5, 1]),
+    dedupChance: pick([0, 0, 0.3, 0.7]),
+    scheduleChance: pick([0, 0.5]),
+    morgue: { isOrdered: chance(0.4), isExactlyOnce: chance(0.3), isTended: chance(0.7) },
+    ...leanings,
+    subscriptions,
+  };
+}
