@@ -30,22 +30,20 @@ export function parseSeconds(text: string): number {
   return parts.reduce((total, [, count, unit = '']) => total + Number(count) * (UNIT_SECONDS[unit] ?? 0), 0);
 }
 
-const UNIT_BYTES: Record<string, number> = {
-  b: 1,
-  kb: 1e3,
-  mb: 1e6,
-  gb: 1e9,
-  kib: 2 ** 10,
-  mib: 2 ** 20,
-  gib: 2 ** 30,
-};
+const UNIT_BYTES: Record<string, number> = { b: 1, kib: 2 ** 10, mib: 2 ** 20, gib: 2 ** 30 };
 
-/** `5000`, `10MB` or `1.5GiB`. */
+/** `5000` or `1.5GiB`. `KB` is refused: it is 1,024 bytes in gcloud's flags, and 1,000 in the API's limits. */
 export function parseBytes(text: string): number {
-  const [, count, unit] = /^(\d+(?:\.\d+)?)([a-z]*)$/.exec(text.replace(/\s/g, '').toLowerCase()) ?? [];
+  const [, count, unit = ''] = /^(\d+(?:\.\d+)?)([a-z]*)$/.exec(text.replace(/\s/g, '').toLowerCase()) ?? [];
+  if (/^[kmg]b$/.test(unit)) {
+    const binary = `${count}${unit.charAt(0).toUpperCase()}iB`;
+    throw invalidArgument(
+      `"${quote(text)}" could count in 1,000s or in 1,024s. Write ${quote(binary)}, or a number of bytes.`,
+    );
+  }
   const bytes = Math.round(Number(count) * Number(UNIT_BYTES[unit || 'b']));
   if (!Number.isSafeInteger(bytes))
-    throw invalidArgument(`"${quote(text)}" is not a size. Write it like 5000, 500KB, 10MB or 1GiB.`);
+    throw invalidArgument(`"${quote(text)}" is not a size. Write it like 5000, 500KiB, 10MiB or 1GiB.`);
   return bytes;
 }
 

@@ -9,13 +9,14 @@ const read = (text) => readConfig(parse(text, { schema: 'failsafe' }), 'shop');
 
 test.each([
   ['5000', 5000],
-  ['10 MB', 10_000_000],
+  ['10 MiB', 10 * 2 ** 20],
   ['1.5kib', 1536],
   ['10GiB', 10 * 2 ** 30],
 ])('%s is a size', (text, bytes) => expect(parseBytes(text)).toBe(bytes));
 
 test.each([
   ['cloudStorageConfig: { maxBytes: 5m }', 'maxBytes: "5m" is not a size'],
+  ['cloudStorageConfig: { maxBytes: 10 MB }', 'in 1,000s or in 1,024s. Write 10MiB'],
   ['cloudStorageConfig: { maxBytes: -1 }', 'is not a size'],
   ['messageTransforms: { disabled: true }', 'Expected a list'],
   ['messageTransforms: [{ javascriptUdf: { name: f } }]', 'item 1: javascriptUdf: name: JavaScriptUDF has no such'],

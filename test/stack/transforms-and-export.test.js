@@ -184,7 +184,7 @@ describe('deployed', () => {
     };
     const messageTransforms = [{ ...udf(SHOUT), disabled: 'no' }];
     const topic = { messageTransforms, messageStoragePolicy: { allowedPersistenceRegions: [REGION] } };
-    const cloudStorageConfig = { bucket: 'files', maxBytes: '10MB', avroConfig: { writeMetadata: 'true' } };
+    const cloudStorageConfig = { bucket: 'files', maxBytes: '10MiB', avroConfig: { writeMetadata: 'true' } };
     expect(await apply(topic, { messageTransforms, cloudStorageConfig })).toEqual(['create', 'create']);
     expect(await apply(topic, { messageTransforms, cloudStorageConfig })).toEqual([]);
     const sooner = { cloudStorageConfig: { ...cloudStorageConfig, maxDuration: '1m' } };
