@@ -33,6 +33,22 @@ function* lagFindings(facts: Facts, behindMs = BEHIND_MS): Generator<Finding> {
   yield { code: 'BEHIND', level: Level.HELD_UP, title: 'Behind', detail };
 }
 
+/** Expired messages leave no trace, so an empty backlog is good news only if something was consumed within the retention. */
+export function emptyFinding(facts: Facts): Finding {
+  const { subscription, push, retentionMs } = facts;
+  const { lastAckAtMs = 0, lastDeadLetterAtMs = 0 } = subscription;
+  const sinceAckMs = quietMs(facts, Math.max(lastAckAtMs, lastDeadLetterAtMs, push?.lastSuccessAtMs ?? 0) || undefined);
+  if (sinceAckMs < retentionMs)
+    return {
+      code: 'CAUGHT_UP',
+      level: Level.CAUGHT_UP,
+      title: 'All caught up',
+      detail: 'No message is waiting for an ack.',
+    };
+  const detail = `${noneFor('ack', sinceAckMs)} Messages are kept for ${spanOf(retentionMs)}, so either none came, or they expired unread.`;
+  return { code: 'UNUSED', level: Level.CAUGHT_UP, title: 'Empty, with no recent acks', detail };
+}
+
 export function* pullFindings(facts: Facts): Generator<Finding> {
   const { census, subscription } = facts;
   const sincePullMs = quietMs(facts, subscription.lastPull?.atMs);

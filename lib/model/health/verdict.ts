@@ -3,7 +3,7 @@ import { Health_Level as Level } from '../../proto/gen/pombo/v1/pombo_pb.js';
 import { HOUR_MS } from '../../util/clock.js';
 import { isPush } from '../delivery/push-config.js';
 import { isExport } from '../export/config.js';
-import { exportFindings, pullFindings, pushFindings } from './consumers.js';
+import { emptyFinding, exportFindings, pullFindings, pushFindings } from './consumers.js';
 import { dueIn, type Facts, type Finding } from './facts.js';
 import { counted, messagesIn, sentence, spanOf } from './words.js';
 
@@ -103,13 +103,7 @@ export function verdictOn(facts: Facts): { level: Level; findings: Finding[] } {
     const title = isExport(facts.subscription.settings) ? 'Gathering the next file' : 'No sign of trouble';
     findings.push({ code: 'MOVING', level: Level.MOVING, title, detail });
   }
-  if (findings.length === 0 && dueIn(census) === 0)
-    findings.push({
-      code: 'CAUGHT_UP',
-      level: Level.CAUGHT_UP,
-      title: 'All caught up',
-      detail: 'No message is waiting for an ack.',
-    });
+  if (findings.length === 0 && dueIn(census) === 0) findings.push(emptyFinding(facts));
   findings.sort((a, b) => b.level - a.level);
   return { level: findings[0]?.level ?? Level.MOVING, findings };
 }

@@ -15,7 +15,7 @@ async function start(settings, topicSettings) {
   return Object.assign(pombo, { findings, verdict });
 }
 
-test('a backlog that nobody pulls gets worse, up to its expiry', async () => {
+test('a backlog that nobody pulls gets worse, and is not called caught up once it has expired', async () => {
   const pombo = await start();
   expect(await pombo.verdict()).toEqual(['CAUGHT_UP CAUGHT_UP']);
   await pombo.publish('orders', ['a']);
@@ -24,6 +24,11 @@ test('a backlog that nobody pulls gets worse, up to its expiry', async () => {
   expect(await pombo.verdict()).toEqual(['HELD_UP NO_CONSUMER']);
   pombo.clock.advance(6.5 * DAY);
   expect(await pombo.verdict()).toEqual(['FAILING NO_CONSUMER', 'FAILING EXPIRING']);
+  pombo.clock.advance(DAY);
+  expect(await pombo.findings()).toMatchObject([{ code: 'UNUSED', detail: expect.stringContaining('expired unread') }]);
+  await pombo.publish('orders', ['b']);
+  await pombo.drain('billing');
+  expect(await pombo.verdict()).toEqual(['CAUGHT_UP CAUGHT_UP']);
 });
 
 test('a message that is nacked again and again is named, and its consumer is not called absent', async () => {
