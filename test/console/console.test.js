@@ -64,8 +64,8 @@ describe.skipIf(isLeftOut)('the console, in Chromium', () => {
       CloudPubSubDeadLetterSourceSubscriptionProject: 'test',
     };
     await pombo.publish('dead', ['stray', ...numbered(600).map((text) => ({ data: Buffer.from(text), attributes }))]);
-    const { page, see, submit } = await visit(`${pombo.url}/#/projects/test/subscriptions/morgue/replay`);
-    await page.getByRole('button', { name: 'Redrive' }).click();
+    const { page, see, submit } = await visit(`${pombo.url}/#/projects/test/subscriptions/morgue/redrive`);
+    await page.getByRole('button', { name: 'Redrive all' }).click();
     await page.getByRole('dialog').getByRole('button', { name: 'Redrive' }).click();
     await page.getByText('Redrove 600 messages. 1 message stayed: Its attributes name no source').waitFor();
 

@@ -42,7 +42,7 @@ export function CommitButton({ name, newest: { type, definition } }: { name: str
         <CodeField
           name="definition"
           label="Definition"
-          hint="It must be compatible with the newest revision."
+          hint="It must be compatible with every revision that exists."
           initial={definition}
           required
         />

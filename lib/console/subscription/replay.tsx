@@ -3,8 +3,6 @@ import { PurgeButton, SeekToSnapshotButton, SeekToTimeButton } from '../forms/se
 import { SaveSnapshotButton } from '../forms/snapshot.js';
 import { parentOf } from '../names.js';
 import type { Subscription } from '../types.js';
-import { DialogButton } from '../ui/dialog.js';
-import { RedriveDialog } from './redrive.js';
 
 function Tool({ title, summary, children }: { title: string; summary: string; children: ComponentChildren }) {
   return (
@@ -37,14 +35,6 @@ export function Replay({ subscription }: { subscription: Subscription }) {
       </Tool>
       <Tool title="Rewind to a time" summary={rewinding}>
         <SeekToTimeButton name={name} summary={rewinding} />
-      </Tool>
-      <Tool
-        title="Redrive dead letters"
-        summary="Send each back to the subscription it came from, once you have fixed what made them fail."
-      >
-        <DialogButton label="Redrive">
-          <RedriveDialog name={name} />
-        </DialogButton>
       </Tool>
       <Tool title="Purge the backlog" summary="Ack everything without delivering it.">
         <PurgeButton name={name} />
