@@ -36,6 +36,7 @@ import { createFunction, revealConcurrency } from './functions.js';
 import { Monitoring, type MonitoringProps } from './monitoring.js';
 import { createOutputs } from './outputs.js';
 import { APPLY_ACCESS, grantTable, grantWakeUps, SERVE_ACCESS, TABLE_ACCESS, type TableAccess } from './permissions.js';
+import { refuseUnknownProps } from './props.js';
 import { PROVIDER_TIMEOUT, Provider } from './provider.js';
 import { addSidecar, type SidecarOptions } from './sidecar.js';
 import { createTable, createWakeUpQueue, type StorageProps } from './storage.js';
@@ -71,6 +72,23 @@ export interface PomboProps extends StorageProps {
   readonly outputs?: boolean;
 }
 
+const PROPS: (keyof PomboProps)[] = [
+  'removalPolicy',
+  'existingTableName',
+  'encryptionKey',
+  'bodyBucket',
+  'logRetention',
+  'memorySizeMb',
+  'reservedConcurrency',
+  'throttle',
+  'webFunction',
+  'pushAllowList',
+  'pushVpc',
+  'config',
+  'monitoring',
+  'outputs',
+];
+
 /** Just under the gateway's 29 seconds, so that a slow call shows as a timeout in the function's log. */
 const API_TIMEOUT = Duration.seconds(28);
 const MAINTENANCE_TIMEOUT = Duration.minutes(1);
@@ -82,9 +100,10 @@ const PUSH_TIMEOUT = Duration.minutes(15);
  * would be throttled, stay hidden for the whole visibility timeout, and use up one of its receives before the
  * dead-letter queue. The poller accepts limits from 2 to 1,000.
  */
-function pollerLimit(reserved: number | undefined): number | undefined {
-  if (reserved === undefined || Token.isUnresolved(reserved)) return undefined;
-  return reserved >= 2 ? Math.min(reserved, 1000) : undefined;
+function pollerLimit(name: FunctionName, reserved: number | undefined): number | undefined {
+  if (reserved === 1)
+    throw new Error(`reservedConcurrency: give ${name} at least 2, since Lambda cannot hold its queue's poller to 1.`);
+  return !reserved || Token.isUnresolved(reserved) ? undefined : Math.min(reserved, 1000);
 }
 
 function checkedAllowList(entries: readonly string[]): readonly string[] {
@@ -114,6 +133,7 @@ export class Pombo extends Construct {
 
   constructor(scope: Construct, id: string, props: PomboProps = {}) {
     super(scope, id);
+    refuseUnknownProps(this, props, PROPS);
     const logRetention = props.logRetention ?? RetentionDays.ONE_MONTH;
     this.table = createTable(this, props);
     this.bodyBucket = props.bodyBucket ? createBodyBucket(this) : undefined;
@@ -171,7 +191,7 @@ export class Pombo extends Construct {
 
     const polling = (name: FunctionName) => ({
       reportBatchItemFailures: true,
-      maxConcurrency: pollerLimit(props.reservedConcurrency?.[name]),
+      maxConcurrency: pollerLimit(name, props.reservedConcurrency?.[name]),
     });
     maintenance.addEventSource(new SqsEventSource(this.maintenanceQueue, polling('maintenance')));
     // One wake-up per invocation, so that no subscription uses up another's sockets or memory, or crashes its worker.

@@ -2,12 +2,12 @@
 import { createHash } from 'node:crypto';
 import { type CustomResource, type Duration, type RemovalPolicy, Stack, Token } from 'aws-cdk-lib';
 import type { Grant, IGrantable, IRole, IUser } from 'aws-cdk-lib/aws-iam';
-import { Function as LambdaFunction } from 'aws-cdk-lib/aws-lambda';
 import { Construct } from 'constructs';
 import { PREFIXES } from '../lib/api/gateway-routes.js';
 import { type DeclaredCollection, RESOURCE_TYPES } from '../lib/config/declarations.js';
 import { ROLES } from '../lib/model/access/roles.js';
 import { parseName } from '../lib/model/names.js';
+import { isOwnFunction } from './kinds.js';
 import type { Pombo } from './pombo.js';
 
 export type PubSubRole = `roles/pubsub.${'publisher' | 'subscriber' | 'viewer' | 'editor' | 'admin'}`;
@@ -80,7 +80,7 @@ export abstract class PubSubResource extends Construct {
       });
       if (this.#resource && Stack.of(this) === stack) binding.node.addDependency(this.#resource);
     }
-    if (grantee instanceof LambdaFunction)
+    if (isOwnFunction(grantee))
       grantee.addEnvironment('POMBO_ENDPOINT', `${this.pombo.api.apiEndpoint}${PREFIXES.awsIdentities}`);
     return this.pombo.grantInvoke(grantee);
   }
@@ -88,12 +88,6 @@ export abstract class PubSubResource extends Construct {
   applyRemovalPolicy(policy: RemovalPolicy): void {
     if (!this.#resource) throw new Error(`${this.node.path} is not declared here, so it has no removal policy.`);
     this.#resource.applyRemovalPolicy(policy);
-  }
-
-  /** JavaScript would let a misspelt prop through, and the resource would be made without that setting. */
-  protected refuseUnknownProps<Props extends object>(props: Props, known: (keyof Props)[]): void {
-    const unknown = Object.keys(props).find((key) => !known.includes(key as keyof Props));
-    if (unknown) throw new Error(`${this.node.path}: there is no prop "${unknown}". Use ${known.join(', ')}.`);
   }
 
   /** Puts the resource in the template, after those that it `uses`. A setting that is null gets its default. */

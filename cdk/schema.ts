@@ -1,4 +1,5 @@
 import type { Construct } from 'constructs';
+import { refuseUnknownProps } from './props.js';
 import { PubSubResource, type RemovalProps, type ResourceAttributes } from './resource.js';
 
 export interface SchemaProps extends ResourceAttributes, RemovalProps {
@@ -24,7 +25,7 @@ export class Schema extends SchemaReference {
 
   constructor(scope: Construct, id: string, props: SchemaProps) {
     super(scope, id, props);
-    this.refuseUnknownProps(props, ['pombo', 'project', 'name', 'type', 'definition', 'removalPolicy']);
+    refuseUnknownProps(this, props, ['pombo', 'project', 'name', 'type', 'definition', 'removalPolicy']);
     this.declare({ type: props.type, definition: props.definition }, props);
   }
 }

@@ -4,7 +4,7 @@ import { Aspects, Duration, Stack } from 'aws-cdk-lib';
 import { Platform } from 'aws-cdk-lib/aws-ecr-assets';
 import {
   type CfnTaskDefinition,
-  ContainerDefinition,
+  type ContainerDefinition,
   ContainerDependencyCondition,
   ContainerImage,
   LogDriver,
@@ -16,6 +16,7 @@ import { LogGroup, RetentionDays } from 'aws-cdk-lib/aws-logs';
 import type { Construct } from 'constructs';
 import { PREFIXES } from '../lib/api/gateway-routes.js';
 import { BODY_BUCKET, SIDECAR_VARIABLES } from '../lib/storage/aws/deployment-names.js';
+import { isContainer } from './kinds.js';
 
 /** What a sidecar needs of the `Pombo` construct. */
 interface Pombo extends Construct {
@@ -83,7 +84,7 @@ function connectOthers(task: TaskDefinition, sidecar: ContainerDefinition, port:
     container.containerDependencies.some((one) => one.container === other || startsBefore(other, one.container));
   Aspects.of(Stack.of(task)).add({
     visit(container) {
-      if (!(container instanceof ContainerDefinition) || container.taskDefinition !== task) return;
+      if (!isContainer(container) || container.taskDefinition !== task) return;
       // ECS starts a log router before the containers that log to it, so it cannot wait for one of them.
       if (container === sidecar || 'firelensConfig' in container || startsBefore(container, sidecar)) return;
       container.addEnvironment(EMULATOR_VARIABLE, `127.0.0.1:${port}`);

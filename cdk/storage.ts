@@ -26,9 +26,10 @@ export interface StorageProps {
 
 /** The stack's own table, or a reference to the one that it adopts. */
 export function createTable(scope: Construct, props: StorageProps): ITable {
-  // Not RETAIN_ON_UPDATE_OR_DELETE: the rollback of a failed first deployment would fail on the deletion protection.
   const { removalPolicy = RemovalPolicy.RETAIN, existingTableName, encryptionKey } = props;
   const isDisposable = removalPolicy === RemovalPolicy.DESTROY;
+  if (removalPolicy === RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE)
+    throw new Error("removalPolicy: use RETAIN or DESTROY. A rollback would fail on the table's deletion protection.");
   if (encryptionKey && 'aliasName' in encryptionKey)
     throw new Error('encryptionKey: IAM cannot grant a key by its alias. Use Key.fromKeyArn or Key.fromLookup.');
   if (existingTableName !== undefined) {

@@ -5,6 +5,7 @@ import type { Construct } from 'constructs';
 import { MAX_IN_FLIGHT_ATTRIBUTE } from '../lib/model/delivery/push-config.js';
 import { METRICS, subscriptionDimension } from '../lib/storage/aws/deployment-names.js';
 import { type ExportFiles, FILES_PROPS } from './files.js';
+import { refuseUnknownProps } from './props.js';
 import { durationText, PubSubResource, type RemovalProps, type ResourceAttributes } from './resource.js';
 import { bindTarget, type SubscriptionTarget } from './target.js';
 import type { TopicReference } from './topic.js';
@@ -112,7 +113,7 @@ export class Subscription extends SubscriptionReference {
   constructor(scope: Construct, id: string, props: SubscriptionProps) {
     const { topic, retry, deadLetter, maxInFlight } = props;
     super(scope, id, { pombo: topic.pombo, project: props.project ?? topic.project, name: props.name });
-    this.refuseUnknownProps(props, PROPS);
+    refuseUnknownProps(this, props, PROPS);
     this.topic = topic;
     if (deadLetter?.topic.fullName === topic.fullName)
       throw new Error(`${this.node.path}: dead letters sent to its own topic would come back to it for ever.`);
@@ -124,7 +125,7 @@ export class Subscription extends SubscriptionReference {
     if (props.files && !isExport) throw new Error(`${this.node.path}: files needs a bucket as the target.`);
     if (maxInFlight !== undefined && isExport)
       throw new Error(`${this.node.path}: maxInFlight does not apply to a bucket.`);
-    this.refuseUnknownProps<ExportFiles>(props.files ?? {}, FILES_PROPS);
+    refuseUnknownProps<ExportFiles>(this, props.files ?? {}, FILES_PROPS);
     const attributes =
       maxInFlight === undefined ? undefined : { [MAX_IN_FLIGHT_ATTRIBUTE]: Tokenization.stringifyNumber(maxInFlight) };
     const target = props.target && bindTarget(this, props.target, this.pombo, props.files);

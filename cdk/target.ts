@@ -3,12 +3,13 @@
 import { Annotations, Duration, Token } from 'aws-cdk-lib';
 import { ArnPrincipal, type IRole, PolicyStatement } from 'aws-cdk-lib/aws-iam';
 import type { IKey } from 'aws-cdk-lib/aws-kms';
-import { CfnPermission, type IFunction, Function as LambdaFunction } from 'aws-cdk-lib/aws-lambda';
+import { CfnPermission, type IFunction } from 'aws-cdk-lib/aws-lambda';
 import type { IBucket } from 'aws-cdk-lib/aws-s3';
 import type { IQueue } from 'aws-cdk-lib/aws-sqs';
 import type { Construct, IDependable } from 'constructs';
 import { ACK_DEADLINE_SECONDS } from '../lib/model/limits.js';
 import { type ExportFiles, fileSettings } from './files.js';
+import { isOwnFunction } from './kinds.js';
 import { grantKeyThrough } from './permissions.js';
 import type { Pombo } from './pombo.js';
 
@@ -42,7 +43,7 @@ function bindFunction(scope: Construct, target: IFunction, pushRole: IRole): Bou
     functionName: target.functionArn,
     principal: pushRole.roleArn,
   });
-  const timeout = target instanceof LambdaFunction && !target.timeout?.isUnresolved() ? target.timeout : undefined;
+  const timeout = isOwnFunction(target) && !target.timeout?.isUnresolved() ? target.timeout : undefined;
   const { default: shortest, max: longest } = ACK_DEADLINE_SECONDS;
   if (timeout && timeout.toSeconds() > longest) {
     Annotations.of(scope).addWarningV2(

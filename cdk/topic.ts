@@ -1,6 +1,7 @@
 import type { Duration } from 'aws-cdk-lib';
 import type { Grant, IGrantable } from 'aws-cdk-lib/aws-iam';
 import type { Construct } from 'constructs';
+import { refuseUnknownProps } from './props.js';
 import { durationText, PubSubResource, type RemovalProps, type ResourceAttributes } from './resource.js';
 import type { SchemaReference } from './schema.js';
 import { type Transform, transformSettings } from './transforms.js';
@@ -43,7 +44,7 @@ export class Topic extends TopicReference {
 
   constructor(scope: Construct, id: string, props: TopicProps) {
     super(scope, id, props);
-    this.refuseUnknownProps(props, [
+    refuseUnknownProps(this, props, [
       'pombo',
       'project',
       'name',

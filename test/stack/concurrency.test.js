@@ -11,7 +11,7 @@ test.each([
     { push: 3, maintenance: 2 },
     { Push: 3, Maintenance: 2 },
   ],
-  [{ push: 1500, maintenance: 1 }, { Push: 1000 }],
+  [{ push: 1500, maintenance: 0 }, { Push: 1000 }],
 ])("with the reservations %j, the queues' pollers stop at %j", (reservedConcurrency, expected) => {
   const stack = new Stack(new App({ outdir: temporaryFolder() }), 'Pombo');
   new Pombo(stack, 'Pombo', { reservedConcurrency, monitoring: false });

@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { join } from 'node:path';
 import { App, CfnParameter, Duration, Lazy, RemovalPolicy, Stack } from 'aws-cdk-lib';
 import { Annotations, Match, Template } from 'aws-cdk-lib/assertions';
+import { ContainerImage, FargateTaskDefinition } from 'aws-cdk-lib/aws-ecs';
 import { AccountRootPrincipal, Role, ServicePrincipal } from 'aws-cdk-lib/aws-iam';
 import { Key } from 'aws-cdk-lib/aws-kms';
 import { Code, Function as LambdaFunction, Runtime } from 'aws-cdk-lib/aws-lambda';
@@ -240,6 +241,23 @@ describe('at synthesis', () => {
       code: Code.fromInline('exports.handler = () => {};'),
       timeout: Duration.seconds(45),
     });
+
+  test('a function and a container from another copy of aws-cdk-lib, as with an install by path, are set up', () => {
+    const ofAnotherCopy = (construct) => {
+      const prototype = Object.getPrototypeOf(construct);
+      const copy = Object.create(Object.getPrototypeOf(prototype), Object.getOwnPropertyDescriptors(prototype));
+      return Object.setPrototypeOf(construct, copy);
+    };
+    const template = build(({ a, pombo, topic }) => {
+      const [orders, target] = [topic(a, 'orders'), ofAnotherCopy(newFunction(a, 'Foreign'))];
+      new Subscription(a, 'Mailer', { topic: orders, name: 'mailer', target }).grantView(target);
+      const [task, image] = [new FargateTaskDefinition(a, 'Task'), ContainerImage.fromRegistry('billing')];
+      ofAnotherCopy(task.addContainer('Billing', { image }));
+      pombo.addSidecar(task, { image });
+    });
+    const own = JSON.stringify(Object.values(template.Resources).filter(({ stackName }) => stackName === 'A'));
+    for (const setting of ['"POMBO_ENDPOINT":', '55000ms', 'PUBSUB_EMULATOR_HOST']) expect(own).toContain(setting);
+  });
 
   test("services that publish to each other's topics make no cycle, and targets admit the push role", () => {
     const template = build(({ a, b, topic }) => {

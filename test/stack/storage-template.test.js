@@ -34,6 +34,14 @@ test('a table that is to be destroyed has no deletion protection', () => {
   ]);
 });
 
+test.each([
+  [{ removalPolicy: RemovalPolicy.RETAIN_ON_UPDATE_OR_DELETE }, 'use RETAIN or DESTROY'],
+  [{ reservedConcurrency: { push: 1 } }, 'give push at least 2'],
+  [{ existingTablename: 'restored' }, 'no prop "existingTablename"'],
+])('%j is refused', (props, message) => {
+  expect(() => new Pombo(newStack(), 'Pombo', props)).toThrow(message);
+});
+
 test("the access log is a vended one, the burst fits every Region's quota, and alarms see late data", () => {
   const stack = deployed();
   const [{ AccessLogSettings, DefaultRouteSettings }] = stack.ofType('AWS::ApiGatewayV2::Stage');
