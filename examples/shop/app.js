@@ -3,16 +3,12 @@ import { fileURLToPath } from 'node:url';
 import { App, Duration, Stack, Validations } from 'aws-cdk-lib';
 import { ContainerImage, FargateTaskDefinition, LogDrivers } from 'aws-cdk-lib/aws-ecs';
 import { Runtime } from 'aws-cdk-lib/aws-lambda';
-import { NodejsFunction, OutputFormat } from 'aws-cdk-lib/aws-lambda-nodejs';
+import { NodejsFunction } from 'aws-cdk-lib/aws-lambda-nodejs';
 import { Queue } from 'aws-cdk-lib/aws-sqs';
 import { AwsSolutionsChecks } from 'cdk-nag';
 import { Pombo, Subscription, Topic } from 'pombo/cdk';
 
 const app = new App({ context: { '@aws-cdk/core:validateAgainstDefaultRules': true } });
-
-/** Google's client is CommonJS, and expects these two of its globals. */
-const banner =
-  "import { createRequire as makeRequire } from 'node:module'; const require = makeRequire(import.meta.url), __dirname = import.meta.dirname;";
 
 const createFunction = (stack, id, file) =>
   new NodejsFunction(stack, id, {
@@ -20,7 +16,6 @@ const createFunction = (stack, id, file) =>
     runtime: Runtime.NODEJS_24_X,
     memorySize: 512,
     timeout: Duration.seconds(20),
-    bundling: { format: OutputFormat.ESM, banner },
   });
 
 const pombo = new Pombo(new Stack(app, 'Pombo'), 'Pombo');

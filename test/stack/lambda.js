@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { Worker } from 'node:worker_threads';
@@ -25,10 +26,11 @@ export function loadFunction(resource, options) {
 function startInstance(resource, { assemblyFolder, environmentFor, clockOffsetMs, logLines, trust }) {
   const [module, exportName] = resource.Handler.split('.');
   const asset = `asset.${resource.Code.S3Key.replace(/\.zip$/, '')}`;
+  const file = ['mjs', 'js'].map((ending) => join(assemblyFolder, asset, `${module}.${ending}`)).find(existsSync);
   const worker = new Worker(new URL('./lambda-runtime.js', import.meta.url), {
     env: { ...environmentFor(resource.Role), ...resource.Environment.Variables },
     workerData: {
-      file: pathToFileURL(join(assemblyFolder, asset, `${module}.mjs`)).href,
+      file: pathToFileURL(file).href,
       exportName,
       clockOffsetMs,
       context: { functionName: resource.id },

@@ -7,9 +7,9 @@ export const ACCOUNT = '123456789012';
 export const REGION = 'us-east-1';
 
 /** Runs the app that `cdk deploy` runs. It fails if the template validator or cdk-nag objects. */
-export function synthesize(folder, app = 'dist/cdk/app.js') {
+export function synthesize(folder, app = 'dist/cdk/app.js', cwd = undefined) {
   const env = { PATH: process.env.PATH, CDK_OUTDIR: folder };
-  execFileSync(process.execPath, [...FLAGS_FOR_WORKERS, '--no-opt', app], { env, stdio: 'pipe' });
+  execFileSync(process.execPath, [...FLAGS_FOR_WORKERS, '--no-opt', app], { cwd, env, stdio: 'pipe' });
   return JSON.parse(readFileSync(join(folder, 'Pombo.template.json'), 'utf8'));
 }
 
