@@ -3,7 +3,9 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { expect, test } from 'vitest';
+import { MINUTE } from '../support/clock.js';
 import { example } from '../support/docs.js';
+import { texts } from '../support/google.js';
 import { runNode, temporaryFolder } from '../support/process.js';
 import { startPombo } from '../support/world.js';
 
@@ -52,4 +54,15 @@ test("the README's commands end with an acked message", async () => {
 
 test('the test suite example starts a server, uses it, and lets the process end', async () => {
   expect(await runExample('docs/local.md', 'In a test suite')).toMatchObject({ code: 0, stdout: 'true\n' });
+});
+
+test('the example of scheduled delivery is accepted, and waits an hour', async () => {
+  const pombo = await startPombo();
+  await pombo.createPair();
+  const topic = { publishMessage: (message) => pombo.publish('orders', [message]) };
+  const code = example('docs/messages.md', 'Scheduled delivery');
+  await new Function('topic', 'data', `return (async () => { ${code} })()`)(topic, 'later');
+  expect(await pombo.pullNow('billing')).toEqual([]);
+  pombo.clock.advance(61 * MINUTE);
+  expect(texts(await pombo.pullNow('billing'))).toEqual(['later']);
 });
