@@ -36,6 +36,12 @@ beforeEach(async () => {
 
 testFixture(() => host);
 
+test('a subscription from before acks were recorded is not suspected of losing messages', async () => {
+  await pombo.seekToTime('typed', written.atMs);
+  const { body } = await send(deployment.adminProxy.url, 'GET', `/v1/${pombo.subscription('typed')}:stats`);
+  expect(body.health.findings).toMatchObject([{ code: 'CAUGHT_UP' }]);
+});
+
 test('the subscriptions keep the shards that they grew, and have messages outside the first', async () => {
   for (const [id, indexShards] of Object.entries({ plain: 4, ordered: 8, once: 4, pushed: 2 })) {
     const { body } = await send(deployment.adminProxy.url, 'GET', `/v1/${pombo.subscription(id)}:stats`);

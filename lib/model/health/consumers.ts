@@ -37,7 +37,9 @@ function* lagFindings(facts: Facts, behindMs = BEHIND_MS): Generator<Finding> {
 export function emptyFinding(facts: Facts): Finding {
   const { subscription, push, retentionMs } = facts;
   const { lastAckAtMs = 0, lastDeadLetterAtMs = 0 } = subscription;
-  const sinceAckMs = quietMs(facts, Math.max(lastAckAtMs, lastDeadLetterAtMs, push?.lastSuccessAtMs ?? 0) || undefined);
+  // Before format 3 neither acks nor creation were recorded, so such a subscription's last activity stands in.
+  const startMs = subscription.createdAtMs ?? subscription.activeAtMs;
+  const sinceAckMs = quietMs(facts, Math.max(startMs, lastAckAtMs, lastDeadLetterAtMs, push?.lastSuccessAtMs ?? 0));
   if (sinceAckMs < retentionMs)
     return {
       code: 'CAUGHT_UP',
