@@ -30,13 +30,13 @@ export async function isWorkDueElseBook(context: Service, subscription: Subscrip
   if (!state) return false;
   const workMs = await nextWorkMs(context, subscription, state);
   if (workMs <= clock.nowMs()) return true;
-  // This instance's clock may be behind that of the one which booked this follow-up. Its own booking would then look
-  // like one that is still to come, and nobody would book the next.
+  // This instance's clock may be behind that of the one which booked this follow-up. Its own booking, or an earlier
+  // one, would then look as if it were still to come, and nobody would book the next.
   const arrivedMs = Math.max(nowMs, ownBookingMs);
   const { lookAgainAtMs = 0 } = state;
   const atMs = lookAgainAtMs > arrivedMs ? Math.min(workMs, lookAgainAtMs) : workMs;
   if (atMs - nowMs > LONGEST_TIMER_MS) return false;
-  const booked = state.followUpsAtMs?.filter((bookedMs) => bookedMs !== ownBookingMs);
+  const booked = state.followUpsAtMs?.filter((bookedMs) => bookedMs > ownBookingMs);
   await bookFollowUp(context, address, { atMs, booked }, async (bookings) => {
     if (!booked?.includes(bookings[0] ?? 0)) await store.pushStates.recordFollowUps(address, bookings);
     return true;

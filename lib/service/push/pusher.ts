@@ -64,7 +64,7 @@ export function createPusher(context: Service, { issuer, guard, arnTargets, trac
       const subscription = await readPushing(context, address);
       if (!subscription) return;
       if (hints.length === 0 && !(await isWorkDueElseBook(context, subscription, bookedForMs))) return;
-      const workerLease = await WorkerLease.claim(context, pushAddressOf(subscription));
+      const workerLease = await WorkerLease.claim(context, pushAddressOf(subscription), bookedForMs);
       if (!workerLease) return;
       if (isExport(subscription.settings)) {
         const { ExportRun } = await import('../export/run.js');

@@ -21,11 +21,14 @@ export class WorkerLease {
     this.state = state;
   }
 
-  /** Nothing, if another worker has it. */
-  static async claim(deps: Dependencies, address: PushAddress): Promise<WorkerLease | undefined> {
+  /** Nothing, if another worker has it. `bookedForMs` is the time of the follow-up that woke this worker, or zero. */
+  static async claim(deps: Dependencies, address: PushAddress, bookedForMs: number): Promise<WorkerLease | undefined> {
     const [worker, nowMs] = [newUid(), deps.clock.nowMs()];
     const state = await deps.store.pushStates.claim(address, worker, nowMs, nowMs + LEASE_MS);
-    return state && new WorkerLease(deps, address, worker, state);
+    if (!state) return undefined;
+    // By a slow clock, the follow-ups that have come could look as if they were still to come.
+    const followUpsAtMs = state.followUpsAtMs?.filter((bookedMs) => bookedMs > bookedForMs);
+    return new WorkerLease(deps, address, worker, { ...state, followUpsAtMs });
   }
 
   get needsRenewing(): boolean {
