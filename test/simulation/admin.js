@@ -16,6 +16,9 @@ const timeOf = (ms) => ({ case: 'time', value: secondsOf((START_MS + ms) / 1000)
 
 const snapshotOf = (id) => ({ case: 'snapshot', value: nameOf('snapshots', id) });
 
+const COMMON_CHANGES = ['snapshot', 'restore', 'update', 'rewind'];
+const CHANGES = [...COMMON_CHANGES, ...COMMON_CHANGES, 'restore', 'retain', 'purge', 'recreate'];
+
 export class Admin {
   #world;
   /** Those that are there to seek to. */
@@ -158,8 +161,8 @@ export class Admin {
     for (const name of names) this.#busy.delete(name);
   }
 
-  /** Makes one change. A seek, a snapshot and an update of one subscription may overlap. */
-  change(plan) {
+  /** Makes the named change, or any. A seek, a snapshot and an update of one subscription may overlap. */
+  change(plan, name = this.#world.dice.pick(CHANGES)) {
     const { dice, scheduler } = this.#world;
     const { id } = plan;
     const snapshot = () => this.#unlessBusy(id, ['snapshot'], () => this.#snapshot(id));
@@ -183,19 +186,6 @@ export class Admin {
         await this.delete(id);
         await this.create(plan);
       });
-    return dice.pick([
-      snapshot,
-      snapshot,
-      restore,
-      restore,
-      restore,
-      update,
-      update,
-      rewind,
-      rewind,
-      retain,
-      purge,
-      recreate,
-    ])();
+    return { snapshot, restore, update, rewind, retain, purge, recreate }[name]();
   }
 }

@@ -30,6 +30,9 @@ const idOf = ({ pk, sk }) => `${pk}\n${sk}`;
 export class Ambushes {
   /** Called when a hold begins. It makes the calls that race it, and resolves when they are done. */
   provoke = async () => {};
+  /** While it is set, no backfill can start. */
+  refusesBackfills = false;
+  #trap;
   #world;
   #aims = new Map();
   /** By item. */
@@ -54,11 +57,33 @@ export class Ambushes {
     return { kinds, chance: dice.pick([isInFocus ? 0.3 : 0.1, 0.3, 0.8]), left };
   }
 
+  /** Aims the fault at the write that follows `skipped` others. The write is kept back until `release`. */
+  setTrap(fault, skipped) {
+    const trap = { fault, skipped };
+    const sprung = new Promise((resolve) => Object.assign(trap, { spring: resolve }));
+    trap.released = new Promise((resolve) => Object.assign(trap, { end: resolve }));
+    this.#trap = trap;
+    const release = () => {
+      this.#trap = undefined;
+      trap.end();
+    };
+    return { sprung, release };
+  }
+
+  #trapAimAt(call) {
+    const trap = this.#trap;
+    if (!call.isWrite || !call.key || trap.skipped-- !== 0) return undefined;
+    call.trap = trap;
+    trap.spring();
+    return trap.fault;
+  }
+
   /** The fault that is aimed at this call, if any. */
   aimAt(call) {
     const { dice, faults } = this.#world;
     if (this.#isOver) return undefined;
-    if (isOfBackfill(call) && faults.strikes('failed backfill')) return 'refused call';
+    if (isOfBackfill(call) && (this.refusesBackfills || faults.strikes('failed backfill'))) return 'refused call';
+    if (this.#trap?.fault) return this.#trapAimAt(call);
     if (!this.#aims.has(call.kind)) this.#aims.set(call.kind, this.#drawAim(call));
     const aim = this.#aims.get(call.kind);
     if (aim.kinds.length === 0 || !dice.chance(aim.chance)) return undefined;
@@ -89,6 +114,7 @@ export class Ambushes {
   /** Resolves when the held call is to go on. */
   async hold(instance, call) {
     const { scheduler, dice, history } = this.#world;
+    if (call.trap) return call.trap.released;
     const limitMs = dice.pick(HOLDS_MS);
     if (instance.heldMs + limitMs > MOST_HELD_MS) return;
     instance.heldMs += limitMs;
@@ -104,6 +130,7 @@ export class Ambushes {
   /** Resolves when a write that its caller no longer waits for is to land. */
   delay(call) {
     const { dice } = this.#world;
+    if (call.trap) return call.trap.released;
     if (outlivesItsUse(call) && dice.chance(0.3)) return this.#until(call, 'deletion');
     return this.#until(call, this.#anyCue(), this.#isOver ? 0 : dice.between(0, LATEST_WRITE_MS));
   }

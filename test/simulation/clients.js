@@ -230,7 +230,7 @@ export class Clients {
       : { reason: `r${++this.#counts.reasons}` };
   }
 
-  async #ask(subscription, held, { delayMs, reason }) {
+  async ask(subscription, held, { delayMs, reason }) {
     if (held.length === 0) return;
     const request = { subscription: nameOf('subscriptions', subscription), ackIds: held.map(({ ackId }) => ackId) };
     const fields = { subscription, ids: held.map(({ id }) => id), seconds: 0, delayMs, reason };
@@ -266,7 +266,7 @@ export class Clients {
       request &&
         scheduler
           .sleep(dice.pick([0, 0, 0, dice.between(9000, 10_500)]))
-          .then(() => this.#ask(subscription, those('ask'), request)),
+          .then(() => this.ask(subscription, those('ask'), request)),
       settle(those('extend'), dice.pick([20, 20, 120])).then(() => later(those('extend'), dice.between(0, 22_000))),
       later(those('late'), dice.between(8000, 16_000)),
     ]);

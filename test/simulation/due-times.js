@@ -12,8 +12,13 @@ export class DueTimes {
   #backingOff = new Set();
   /** The scratch subscription's, which get damaged. */
   #exempt = new Set();
+  #excused = new Set();
+
+  /** For an entry that a late write has put back. Its messages were acked, so it does not matter when they come. */
+  excuse = ({ pk, sk }) => this.#excused.add(pk + sk);
 
   *judge(item, nowMs) {
+    if (this.#excused.has(item.pk + item.sk)) return;
     if (item.pk.startsWith('resources#') && /retryPolicy|pushEndpoint/.test(item.settings))
       (item.sk === 'scratch' ? this.#exempt : this.#backingOff).add(item.backlogId);
     const [prefix, backlogId] = item.pk.split('#');

@@ -91,6 +91,7 @@ export class Network {
     for (const flaw of after ? [...judgeWrite(before, after), ...this.#dueTimes.judge(after, nowMs)] : [])
       this.#reportFlaw(history.note('flaw', { flaw, by: kind }).flaw);
     const batch = isLate && !before && /^(entries|pending)#/.test(item.pk) && parseEntryKey(item.sk)?.batch;
+    if (batch) this.#dueTimes.excuse(item);
     if (batch) history.note('late put', { ...batch, isPending: item.pk.startsWith('pending#') });
     ambushes.noteChange(item, {
       kind,

@@ -35,8 +35,14 @@ const FOCUSES = {
     defersBackfills: true,
     aimedAt: /^PutItem entries|^UpdateItem (entries.*members|backlogs)/,
     rivals: ['change', 'consume'],
-    each: { changeChance: 0.6, retainsAcked: chance(0.5), pushChance: pick([0, 0, 1]), hasDeadLetters: false },
+    each: { changeChance: 0.3, retainsAcked: chance(0.5), pushChance: pick([0, 0, 1]), hasDeadLetters: false },
     pullSizes: [1, 2, 10],
+  }),
+  duels: ({ chance, pick }) => ({
+    isOnlyLate: false,
+    faultShare: 0,
+    aimedShares: { late: 0, held: 0, failed: 0 },
+    each: { hasDeadLetters: chance(0.1), pushChance: pick([0, 0, 0, 0.5, 1]), maxInFlight: pick([undefined, 1]) },
   }),
   bystanders: ({ pick }) => ({
     hasBystanders: true,
@@ -58,9 +64,9 @@ function drawFaults({ chance, pick }, { defersBackfills }) {
 
 export function drawPlan(seed, dice) {
   const { chance, pick } = dice;
-  const focus = pick(['nothing', 'backfills', ...Object.keys(FOCUSES)]);
+  const focus = pick(['nothing', 'duels', 'duels', 'duels', ...Object.keys(FOCUSES)]);
   const { each, ...leanings } = FOCUSES[focus](dice);
-  const outlastsRetention = chance(leanings.defersBackfills ? 0.4 : 0.15);
+  const outlastsRetention = chance(focus === 'duels' ? 0.3 : 0.15);
   const count = pick(focus === 'nothing' ? [1, 2, 2, 3] : [1, 1, 1, 2]);
   const subscriptions = ['one', 'two', 'three'].slice(0, count).map((id) => ({
     id,

@@ -1,6 +1,6 @@
 // A topic and a subscription that are made by racing creators, used briefly, perhaps damaged, and deleted, over and
 // over. So whatever is left of one life meets the next.
-import { remove, set } from '../../lib/storage/operations.js';
+import { ITEM_EXISTS, remove, set } from '../../lib/storage/operations.js';
 import { nameOf, O, P, S, secondsOf } from './clients.js';
 
 const [TOPIC, NOWHERE] = ['scratch', 'nowhere'].map((id) => nameOf('topics', id));
@@ -64,29 +64,30 @@ export class Scratch {
     const { backlogId } = items.find(({ pk, sk }) => pk.endsWith('/subscriptions') && sk === 'scratch') ?? {};
     const item = items.find((one) => one.pk.startsWith(`entries#${backlogId}`) && isChosen(one));
     if (!item) return;
-    const damage = ({ storage }) => storage.table.update(item, changes, { is: 'present', path: 'pk' });
+    const damage = ({ storage }) => storage.table.update(item, changes, ITEM_EXISTS);
     await history.record('errand', { of: 'damage' }, () => fleet.onAny(damage));
   }
 
   /** Damage must fail no publish, no update and no maintenance run. */
   async #useDamaged(label) {
-    const { dice, scheduler } = this.#world;
+    const { scheduler } = this.#world;
     const [isLane, isEntry] = [(item) => 'version' in item, (item) => 'cuts' in item];
-    const shortenBackoff = () =>
+    const setBackoff = (seconds) =>
       this.#insist(S.updateSubscription, {
-        subscription: { name: NAME, retryPolicy: backoffOf(1) },
+        subscription: { name: NAME, retryPolicy: backoffOf(seconds) },
         updateMask: { paths: ['retry_policy'] },
       });
-    const [isChosen, changes, use] = dice.pick([
+    for (const [isChosen, changes, use] of [
       [isLane, [set('version', 'x')], () => this.#publish(label, 'key')],
-      [isEntry, [set('cuts', 'x'), set('dueAtMs', 2 ** 45)], shortenBackoff],
-      [isEntry, [set('leases', 'x')], () => this.#pull()],
-      [isEntry, [remove('dueShard'), remove('dueAtMs')], shortenBackoff],
-    ]);
-    await this.#damage(isChosen, changes);
-    await scheduler.sleep(1100);
-    await use();
-    await scheduler.sleep(1000);
+      [isEntry, [remove('dueShard'), remove('dueAtMs')], () => setBackoff(300)],
+      [isEntry, [set('cuts', 'x'), set('dueAtMs', 2 ** 45)], () => setBackoff(1)],
+      [isEntry, [set('dueAtMs', 0)], () => this.#pull()],
+    ]) {
+      await this.#damage(isChosen, changes);
+      await scheduler.sleep(100);
+      await use();
+      await scheduler.sleep(500);
+    }
   }
 
   async #live(label) {

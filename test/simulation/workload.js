@@ -1,9 +1,8 @@
 // One run's story: set up, work under faults, drain without them, and delete everything.
 import { DAY, HOUR, MINUTE } from '../support/clock.js';
-import { Admin } from './admin.js';
 import { Bystanders } from './bystanders.js';
 import { nameOf, O, P, secondsOf } from './clients.js';
-import { Operator } from './operator.js';
+import { fightDuels } from './duels.js';
 import { Scratch } from './scratch.js';
 
 /** Everyone acts on the beat, so that their calls interleave. */
@@ -35,8 +34,8 @@ export class Workload {
   constructor(world) {
     this.#world = world;
     this.#plan = world.plan;
-    this.#admin = new Admin(world);
-    this.#operator = new Operator(world);
+    this.#admin = world.admin;
+    this.#operator = world.operator;
     this.#bystanders = world.plan.hasBystanders ? new Bystanders(world) : undefined;
   }
 
@@ -112,7 +111,7 @@ export class Workload {
 
   /** Everyone works for some beats, alongside the given work. */
   async #act(tendsMorgue, ...others) {
-    const { dice, fleet, table, scheduler, ambushes } = this.#world;
+    const { scheduler, ambushes } = this.#world;
     const cancelStop = scheduler.after(LONGEST_ACT_MS, () => this.#stopFaults());
     ambushes.provoke = () => {
       this.#rivals.push(scheduler.sleep(0).then(() => this.#race()));
@@ -131,14 +130,33 @@ export class Workload {
     ]).then(async () => {
       ambushes.provoke = async () => {};
       for (const rival of this.#rivals) await rival;
-      return true;
     });
+    await this.#sweepDuring(working, 4 * BEAT_MS);
+    cancelStop();
+  }
+
+  async #sweepDuring(work, intervalMs) {
+    const { dice, fleet, table, scheduler } = this.#world;
+    const working = work.then(() => true);
     for (let isOver = false; !isOver; ) {
-      isOver = await Promise.race([working, scheduler.sleep(4 * BEAT_MS)]);
+      isOver = await Promise.race([working, scheduler.sleep(intervalMs)]);
       await fleet.sweep();
       if (dice.chance(0.5)) scheduler.after(0, () => table.deleteExpired());
     }
-    cancelStop();
+  }
+
+  async #workUnderFaults(tendsMorgue) {
+    const { scheduler } = this.#world;
+    const { subscriptions, focus, scratch, outlastsRetention } = this.#plan;
+    if (focus === 'duels') {
+      for (const subscription of subscriptions) await this.#admin.create(subscription);
+      return this.#sweepDuring(fightDuels(this.#world, subscriptions), MINUTE);
+    }
+    const startMs = scheduler.elapsedMs;
+    await this.#act(tendsMorgue, scratch && new Scratch(this.#world).run(), this.#bystanders?.handOver());
+    if (!outlastsRetention) return;
+    await scheduler.sleep(startMs + SECOND_ACT_MS - scheduler.elapsedMs);
+    await this.#act(tendsMorgue);
   }
 
   #stopFaults() {
@@ -248,7 +266,7 @@ export class Workload {
 
   async run() {
     const { scheduler, table, history, clients, auditor } = this.#world;
-    const { subscriptions, topicRetains, pausesForHours, outlastsRetention, morgue, scratch } = this.#plan;
+    const { subscriptions, topicRetains, pausesForHours, morgue } = this.#plan;
     const ids = subscriptions.map(({ id }) => id);
     const hasLetters = subscriptions.some(({ hasDeadLetters }) => hasDeadLetters);
     const tendsMorgue = hasLetters && morgue.isTended;
@@ -261,12 +279,7 @@ export class Workload {
       await clients.insist('create topic', { topic }, P.createTopic, request, 'ALREADY_EXISTS');
     }
     for (const id of morgues) await this.#admin.create({ id, topic: 'dead', ...(id === 'morgue' && morgue) });
-    const startMs = scheduler.elapsedMs;
-    await this.#act(tendsMorgue, scratch && new Scratch(this.#world).run(), this.#bystanders?.handOver());
-    if (outlastsRetention) {
-      await scheduler.sleep(startMs + SECOND_ACT_MS - scheduler.elapsedMs);
-      await this.#act(tendsMorgue);
-    }
+    await this.#workUnderFaults(tendsMorgue);
 
     this.#stopFaults();
     history.note('faults end');

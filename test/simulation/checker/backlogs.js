@@ -9,7 +9,8 @@ const overlaps = (event, fromMs, toMs) => event.startMs <= toMs && event.endMs >
 
 function* auditsFindAll(ledger, { messages }) {
   for (const audit of ledger.audits) {
-    if (!ledger.isUnbroken(audit.startMs, audit.endMs)) continue;
+    // Many begin in the instant that a seek ends, or end in the instant that one begins.
+    if (ledger.resets.some(({ startMs, endMs }) => startMs < audit.endMs && endMs > audit.startMs)) continue;
     const held = new Set(audit.held.map(({ label }) => label));
     for (const message of messages.values()) {
       if (message.endMs < audit.startMs && !held.has(message.label) && ledger.holdsThrough(message, audit))

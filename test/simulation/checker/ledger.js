@@ -77,7 +77,7 @@ export class Ledger {
   /** Whether it was certainly unacked, or yet to be published, all through an event. */
   holdsThrough(message, event) {
     const { startMs, endMs } = event;
-    const during = this.resets.filter((one) => one !== event && one.startMs <= endMs && one.endMs > startMs);
+    const during = this.resets.filter((one) => one !== event && one.startMs < endMs && one.endMs > startMs);
     return [this.resetBefore(startMs), ...during].every(
       (reset) => reset && this.owes(message, reset) && !this.mayHaveLeft(message, reset, endMs),
     );
