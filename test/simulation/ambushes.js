@@ -57,9 +57,9 @@ export class Ambushes {
     return { kinds, chance: dice.pick([isInFocus ? 0.3 : 0.1, 0.3, 0.8]), left };
   }
 
-  /** Aims the fault at the write that follows `skipped` others. The write is kept back until `release`. */
-  setTrap(fault, skipped) {
-    const trap = { fault, skipped };
+  /** Aims the fault at the next call whose kind matches. The call is kept back until `release`. */
+  setTrap(fault, pattern) {
+    const trap = { fault, pattern };
     const sprung = new Promise((resolve) => Object.assign(trap, { spring: resolve }));
     trap.released = new Promise((resolve) => Object.assign(trap, { end: resolve }));
     this.#trap = trap;
@@ -72,7 +72,8 @@ export class Ambushes {
 
   #trapAimAt(call) {
     const trap = this.#trap;
-    if (!call.isWrite || !call.key || trap.skipped-- !== 0) return undefined;
+    if (!call.isWrite || !trap.pattern.test(call.kind)) return undefined;
+    this.#trap = undefined;
     call.trap = trap;
     trap.spring();
     return trap.fault;

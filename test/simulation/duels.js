@@ -1,5 +1,5 @@
 // In a busy run, a race of several steps is nearly always spoilt by something else. A duel has the subscription to
-// itself: a few moves, then one that is stopped at one of its writes while some rival moves run, and then a probe.
+// itself: an opening, then a move that is stopped at one of its writes while some rival moves run, and then a probe.
 import { MINUTE } from '../support/clock.js';
 
 const DUELS = 10;
@@ -7,38 +7,59 @@ const DUELS = 10;
 const LINGERING_MS = 75_000;
 /** A move that takes longer is waiting for the stopped one. */
 const MOVE_MS = 1500;
+const FAULTS = ['held call', 'held call', 'held call', 'late write', 'late write', 'abandoned write'];
 
-const SETTLEMENTS = ['pull', 'ack', 'nack', 'nack', 'delay', 'delay', 'extend', 'discard', 'ack again', 'publish'];
-const CHANGES = ['snapshot', 'snapshot', 'restore', 'restore', 'rewind', 'purge', 'update', 'retain'];
+const CHANGES = ['snapshot', 'restore', 'rewind', 'purge', 'update', 'update', 'retain', 'recreate'];
 
-/** The moves that each kind of duel draws from. */
+/**
+ * A duel draws one `stopped` move and up to three `rivals`, which `closing` follows. The fault strikes the first write that matches `at`. With
+ * `defers`, no backfill starts until the duel is over.
+ */
 const KINDS = [
-  { opening: ['pull', 'pull', 'extend'], stopped: SETTLEMENTS, rivals: SETTLEMENTS },
   {
-    opening: ['consume', 'consume', 'publish'],
-    stopped: ['pull', 'consume'],
+    suits: ({ pushChance }) => pushChance < 1,
+    opening: ['pull one', 'pull one'],
+    stopped: ['pull', 'ack', 'nack', 'delay', 'delay', 'extend', 'discard'],
+    at: /Item entries/,
+    rivals: ['pull', 'ack', 'nack', 'nack', 'delay', 'discard', 'ack again'],
+  },
+  {
+    suits: ({ isOrdered }) => isOrdered,
+    opening: ['consume'],
+    stopped: ['pull'],
+    at: /DeleteItem entries/,
     rivals: ['publish', 'publish', 'pull', 'ack again'],
   },
+  { opening: ['snapshot'], stopped: ['publish', 'consume'], at: /Item entries/, rivals: CHANGES },
   {
-    opening: ['pull', 'ack', 'snapshot'],
-    stopped: ['publish', 'publish', 'consume', 'pull'],
-    rivals: [...CHANGES, 'update', 'recreate'],
+    opening: ['pull one', 'ack', 'snapshot'],
+    stopped: ['restore', 'rewind'],
+    at: /PutItem entries/,
+    rivals: ['update', 'linger', 'rewind'],
+    closing: ['consume'],
   },
   {
-    opening: ['pull', 'ack', 'snapshot'],
-    stopped: CHANGES,
-    rivals: ['consume', 'consume', 'linger', 'linger', ...CHANGES],
+    opening: ['snapshot'],
+    stopped: ['restore', 'restore', 'rewind', 'retain'],
+    at: /pins$/,
+    rivals: ['linger', 'consume', 'snapshot', 'update', 'retain'],
   },
   {
-    opening: ['pull', 'publish'],
-    stopped: ['snapshot', 'rewind', 'retain'],
-    rivals: ['consume', 'discard', 'outlast', 'rewind'],
     defers: true,
+    opening: ['pull one'],
+    stopped: ['snapshot', 'snapshot', 'rewind', 'retain'],
+    rivals: ['consume', 'discard', 'rewind'],
+  },
+  { suits: ({ retentionMs }) => retentionMs, defers: true, opening: [], stopped: ['snapshot'], rivals: ['outlast'] },
+  {
+    suits: ({ pushChance }) => pushChance,
+    defers: true,
+    isHasty: true,
+    opening: [],
+    stopped: ['snapshot'],
+    rivals: [],
   },
 ];
-
-/** About how many writes each move makes. */
-const writesOf = (move) => (CHANGES.includes(move) ? 11 : move === 'publish' ? 5 : 2);
 
 class Duel {
   #world;
@@ -54,8 +75,10 @@ class Duel {
     this.#key = key;
   }
 
-  #takeSome() {
-    return this.#held.splice(0, this.#world.dice.pick([1, 1, 100]));
+  #takeSome = () => this.#held.splice(0, this.#world.dice.pick([1, 1, 1, 100]));
+
+  async #pull(most) {
+    this.#held.push(...(await this.#world.clients.pull(this.#subscription.id, most)));
   }
 
   async #ack(held) {
@@ -74,61 +97,62 @@ class Duel {
     const { id, retentionMs } = this.#subscription;
     const moves = {
       publish: () => clients.publish(this.#key),
-      pull: async () => this.#held.push(...(await clients.pull(id, dice.pick([1, 1, 2, 10])))),
+      'pull one': () => this.#pull(1),
+      pull: () => this.#pull(dice.pick([1, 2, 10])),
       consume: async () => this.#ack(await clients.pull(id, 100)),
       ack: () => this.#ack(this.#takeSome()),
       'ack again': () => clients.settle(id, this.#acked),
       nack: () => clients.settle(id, this.#takeSome(), 0),
       extend: () => clients.settle(id, this.#held, 60),
-      delay: () => clients.ask(id, this.#takeSome(), { delayMs: dice.pick([3000, 8000]) }),
+      delay: () => clients.ask(id, this.#takeSome(), { delayMs: dice.pick([3000, 5000]) }),
       discard: () => operator.discardRecent(id),
       linger: () => this.#pass(LINGERING_MS),
-      outlast: () => retentionMs && this.#pass(retentionMs + MINUTE).then(() => clients.pull(id, 1)),
+      // Maintenance comes once in each span of the retention.
+      outlast: () => this.#pass(2 * retentionMs + MINUTE).then(() => this.#pull(1)),
     };
     await (moves[move] ?? (() => admin.change(this.#subscription, move)))();
   }
 
-  /** Goes on once the index and every clock have caught up with the move, or once it is plainly stuck. */
-  async #play(move) {
-    const { scheduler, dice } = this.#world;
+  /** Goes on once the move has ended or is plainly stuck, and then after the pause. */
+  async #play(move, pauseMs = this.#world.dice.pick([30, 30, 1100])) {
+    const { scheduler } = this.#world;
     const playing = this.#perform(move);
     this.#moves.push(playing);
     await (['linger', 'outlast'].includes(move) ? playing : Promise.race([playing, scheduler.sleep(MOVE_MS)]));
-    await scheduler.sleep(dice.pick([0, 1100, 1100]));
+    await scheduler.sleep(pauseMs);
   }
 
-  async fight() {
+  async fight({ opening, at, closing = [], isHasty, defers = false, ...kind }) {
     const { dice, ambushes, auditor, scheduler, history } = this.#world;
-    const kind = dice.pick(KINDS);
-    const some = (moves) => Array.from({ length: dice.pick([1, 2, 3]) }, () => dice.pick(moves));
-    const [opening, stopped, drawn] = [some(kind.opening), dice.pick(kind.stopped), some(kind.rivals)];
-    const rivals = drawn.filter((move, index) => move !== 'linger' || drawn.indexOf(move) === index);
-    const defers = kind.defers ?? dice.chance(0.2);
-    // No call waits as long as a retention.
-    const fault =
-      !kind.defers && dice.pick(['held call', 'held call', 'held call', 'late write', 'late write', 'abandoned write']);
+    const stopped = dice.pick(kind.stopped);
+    const rivals = [...new Set(Array.from({ length: dice.pick([1, 2, 3]) }, () => dice.pick(kind.rivals)))].filter(
+      Boolean,
+    );
+    const fault = at && dice.pick(FAULTS);
     history.note('duel', { opening, stopped, rivals, fault, defers });
 
-    for (const move of ['publish', ...opening]) await this.#play(move);
+    // By the longer pause, the index and every clock have caught up.
+    await this.#play('publish', isHasty ? 0 : 1100);
+    for (const move of opening) await this.#play(move, 100);
     ambushes.refusesBackfills = defers;
-    const trap = ambushes.setTrap(fault, Math.floor(dice.between(0, writesOf(stopped))));
-    await Promise.race([this.#play(stopped), trap.sprung]);
-    for (const move of rivals) await this.#play(move);
+    const trap = ambushes.setTrap(fault, at);
+    await Promise.race([this.#play(stopped), trap.sprung.then(() => scheduler.sleep(dice.pick([0, 400])))]);
+    for (const move of [...rivals, ...closing]) await this.#play(move);
     trap.release();
-    await scheduler.sleep(dice.pick([100, 3000]));
+    await scheduler.sleep(isHasty ? 3000 : 300);
     ambushes.refusesBackfills = false;
     await Promise.all(this.#moves);
-    await auditor.probe(this.#subscription.id, (held) => this.#ack([...this.#held, ...held]));
+    await auditor.probe(this.#subscription.id, (held) => this.#ack(held));
+    await this.#ack(this.#held);
   }
 }
 
 export async function fightDuels(world, subscriptions) {
+  const { dice } = world;
   for (let count = 0; count < DUELS; count++) {
-    const subscription = world.dice.pick(subscriptions);
-    await new Duel(
-      world,
-      subscription,
-      world.dice.chance(subscription.isOrdered ? 0.8 : 0.1) ? `d${count}` : '',
-    ).fight();
+    const subscription = dice.pick(subscriptions);
+    const kind = dice.pick(KINDS.filter(({ suits = () => true }) => suits(subscription)));
+    const key = dice.chance(subscription.isOrdered ? 0.8 : 0.1) ? `d${count}` : '';
+    await new Duel(world, subscription, key).fight(kind);
   }
 }

@@ -42,7 +42,7 @@ const FOCUSES = {
     isOnlyLate: false,
     faultShare: 0,
     aimedShares: { late: 0, held: 0, failed: 0 },
-    each: { hasDeadLetters: chance(0.1), pushChance: pick([0, 0, 0, 0.5, 1]), maxInFlight: pick([undefined, 1]) },
+    each: { hasDeadLetters: chance(0.1), pushChance: pick([0, 0, 0, 0.5, 1]), maxInFlight: pick([undefined, 1, 1]) },
   }),
   bystanders: ({ pick }) => ({
     hasBystanders: true,

@@ -26,7 +26,7 @@ function isFairProbe(ledger, first, second, { indexLagMs, skewMs }) {
     status === 'OK' &&
     isEmpty &&
     startMs > first.endMs + indexLagMs + 2 * skewMs &&
-    endMs < Math.min(second.startMs, startMs + BRIEF_PULL_MS);
+    endMs <= Math.min(second.startMs, startMs + BRIEF_PULL_MS);
   // These may lease a message and give it back unseen.
   const meddles = (one) => (one.kind === 'stream' || one.status !== 'OK') && overlaps(one, fromMs, toMs);
   return (
