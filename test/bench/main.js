@@ -5,6 +5,9 @@ import { wholeNumber } from '../support/flags.js';
 import { cost } from './cost.js';
 import { exported } from './export-cost.js';
 import { backlog, bundles, startup } from './footprint.js';
+import { grid } from './grid/index.js';
+import { INTERFACES } from './grid/interfaces.js';
+import { SHAPES } from './grid/shapes.js';
 import { idle } from './idle-cost.js';
 import { large } from './large.js';
 import { figure, printTable } from './report.js';
@@ -28,6 +31,7 @@ const SECTIONS = {
   bundles,
   backlog,
   large,
+  grid,
   cost,
   traffic,
   export: exported,
@@ -50,6 +54,9 @@ const program = new Command('bench')
   )
   .option('--runs <number>', 'how many runs each median is taken from', wholeNumber, 5)
   .option('--messages <number>', 'how many messages a throughput run sends', wholeNumber, 20_000)
+  .addOption(new Option('--rows <shapes...>', 'only these rows of the grid').choices(Object.keys(SHAPES)))
+  .addOption(new Option('--columns <interfaces...>', 'only these columns of the grid').choices(Object.keys(INTERFACES)))
+  .option('--times <number>', "multiplies the grid's sizes", wholeNumber, 1)
   .parse();
 const options = program.opts();
 

@@ -36,7 +36,7 @@ function cpuSeconds(pid) {
 }
 
 /** Resolves once the program has printed its address. */
-async function launch(args, cwd = '.') {
+export async function launch(args, cwd = '.') {
   const startMs = performance.now();
   const child = spawn(process.execPath, args, { cwd, stdio: ['ignore', 'pipe', 'inherit'] });
   const exited = once(child, 'exit');
@@ -50,6 +50,7 @@ async function launch(args, cwd = '.') {
     residentMb: () => memoryMb(child.pid, 'VmRSS'),
     peakResidentMb: () => memoryMb(child.pid, 'VmHWM'),
     anonymousMb: () => memoryMb(child.pid, 'RssAnon'),
+    cpuSeconds: () => cpuSeconds(child.pid),
     async cpuSecondsFor(work) {
       const startSeconds = cpuSeconds(child.pid);
       await work();
