@@ -1,5 +1,5 @@
 // Text that is safe to show in a terminal.
-import Table from 'cli-table3';
+import stringWidth from 'string-width';
 
 const escaped = (character: string) => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
 
@@ -10,15 +10,21 @@ export const printable = (text: string): string =>
 export const oneLine = (text: string): string =>
   printable(text).replace(/[\n\t]/g, (one) => (one === '\n' ? '\\n' : '\\t'));
 
-const NO_BORDERS = Object.fromEntries(
-  'top top-mid top-left top-right bottom bottom-mid bottom-left bottom-right left left-mid mid mid-mid right right-mid middle'
-    .split(' ')
-    .map((part) => [part, '']),
-);
+const widthOf = (text: string) => (/^[ -~]*$/.test(text) ? text.length : stringWidth(text));
 
+/** Its time is in proportion to what it prints. Table libraries take the square of the number of rows. */
 export function drawTable(head: string[], rows: string[][], hasBox = false): string {
-  const style = { head: [], border: [], 'padding-left': hasBox ? 1 : 0, 'padding-right': hasBox ? 1 : 2 };
-  const table = new Table({ head: head.map(oneLine), chars: hasBox ? {} : NO_BORDERS, style });
-  for (const row of rows) table.push(row.map(oneLine));
-  return table.toString().replace(/ +$/gm, '');
+  const lines = (head.length > 0 ? [head, ...rows] : rows).map((row) => row.map(oneLine));
+  const widths = (lines[0] ?? []).map((_, column) =>
+    lines.reduce((widest, row) => Math.max(widest, widthOf(row[column] ?? '')), 0),
+  );
+  const padded = lines.map((row) =>
+    row.map((cell, column) => cell + ' '.repeat((widths[column] ?? 0) - widthOf(cell))),
+  );
+  if (!hasBox) return padded.map((row) => row.join('  ').trimEnd()).join('\n');
+  const rule = ([left, middle, right]: string) =>
+    left + widths.map((width) => '─'.repeat(width + 2)).join(middle) + right;
+  return [rule('┌┬┐'), padded.map((row) => `│ ${row.join(' │ ')} │`).join(`\n${rule('├┼┤')}\n`), rule('└┴┘')].join(
+    '\n',
+  );
 }
