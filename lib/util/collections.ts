@@ -16,6 +16,11 @@ export function groupBy<Item, Key>(items: Iterable<Item>, keyOf: (item: Item) =>
   return groups;
 }
 
+/** `Iterator.prototype.map`, which Node 20 lacks. */
+export function* mapLazily<Item, Result>(items: Iterable<Item>, convert: (item: Item) => Result): Generator<Result> {
+  for (const item of items) yield convert(item);
+}
+
 export const sum = (numbers: readonly number[]): number => numbers.reduce((total, number) => total + number, 0);
 
 /** Caches the last result of `convert`. That is enough where equal inputs are adjacent, as a batch's messages are. */

@@ -83,7 +83,8 @@ export async function takeCensus(deps: Dependencies, subscription: SubscriptionR
   const census = emptyCensus();
   const isWhole = await readBounded(deps, subscription.backlogId, cutoffMs + 1, async (items) => {
     const nowMs = deps.clock.nowMs();
-    for (const message of await unackedAmong(deps, subscription, items, cutoffMs)) count(census, message, nowMs);
+    for (const messages of await unackedAmong(deps, subscription, items, cutoffMs))
+      for (const message of messages) count(census, message, nowMs);
   });
   return { ...census, isPartial: !isWhole || Boolean(subscription.isFilling) };
 }

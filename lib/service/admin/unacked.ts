@@ -18,7 +18,7 @@ import type { BodyRef } from '../../store/bodies.js';
 import { isUnreadable, skipDamaged } from '../../store/damage.js';
 import { decodeEntry } from '../../store/entries.js';
 import type { EntryItem } from '../../store/entry-item.js';
-import { groupBy, range } from '../../util/collections.js';
+import { mapLazily, range } from '../../util/collections.js';
 import { mapConcurrently } from '../../util/concurrency.js';
 import { StepAllowance } from '../../util/step-allowance.js';
 import { topicOf } from '../core/lookups.js';
@@ -48,12 +48,13 @@ function stateOf({ deliverAtMs = 0 }: Batch, lease: Lease | undefined, { rules, 
   return { attempts, state: isKeyBusy ? State.BEHIND_KEY : State.WAITING };
 }
 
+/** Gives each entry's messages only when they are asked for, since a page may need few of the entries that were read. */
 export async function unackedAmong(
   deps: Dependencies,
   subscription: SubscriptionRecord,
   items: EntryItem[],
   cutoffMs: number,
-): Promise<Unacked[]> {
+): Promise<Iterable<Unacked[]>> {
   const { backlogId } = subscription;
   const moment = { rules: deliveryRules(subscription), nowMs: deps.clock.nowMs() };
   const laneNames = new Set(items.flatMap(({ sk }) => parseEntryKey(sk)?.lanePosition?.lane ?? []));
@@ -63,7 +64,7 @@ export async function unackedAmong(
     return [lane, { open, isHeld, isBusy: laneReadyAtMs(open, moment.rules) > moment.nowMs }] as const;
   };
   const lanes = new Map(await mapConcurrently(laneNames, readLane));
-  return items.flatMap((item) => {
+  return mapLazily(items, (item) => {
     const { sk, body, areDeadLetters: isDeadLetter = false } = item;
     const address = parseEntryKey(sk);
     if (!address || isTombstone(item) || address.batch.publishTimeMs <= cutoffMs) return [];
@@ -120,6 +121,8 @@ export interface Chosen extends Unacked {
 
 /** Each is a page from each of the backlog's partitions. */
 const READS_PER_LISTING = 4;
+/** Four reads fill the largest page, even if one partition has all the entries, as it does an ordering key's. */
+const ITEMS_PER_READ = { min: 50, max: 256 };
 const MOST_KEPT_BYTES = 8_000_000;
 
 // A space sorts before every character of a key, so a position sorts between its entry and the next.
@@ -141,6 +144,11 @@ export async function* listChosen(
     positionOf(one.sk, one.index) > after &&
     one.batch.publishTimeMs <= publishedUntilMs &&
     (messageIds.length === 0 || ids.has(idOf(one)));
+  const mayHoldChosen = ({ sk }: EntryItem) => {
+    if (messageIds.length === 0) return true;
+    const { firstMessageId = 0, messageCount = 0 } = parseEntryKey(sk)?.batch ?? {};
+    return range(messageCount, firstMessageId).some((id) => ids.has(id));
+  };
   const cutoffMs = await cutoffOf(deps, subscription);
   const allowance = new StepAllowance(clock);
   let [reached, keptBytes] = [after, 0];
@@ -150,11 +158,12 @@ export async function* listChosen(
     const { items, lastSk } = await store.backlogItems.readInOrder(
       subscription.backlogId,
       fromSk,
-      Math.max(countHint, 50),
+      Math.min(Math.max(countHint, ITEMS_PER_READ.min), ITEMS_PER_READ.max),
     );
-    const unacked = (await unackedAmong(deps, subscription, items, cutoffMs)).filter(isChosen);
-    for (const group of groupBy(unacked, ({ sk }) => sk).values()) {
-      const [{ sk, batch, body }] = group;
+    for (const unacked of await unackedAmong(deps, subscription, items.filter(mayHoldChosen), cutoffMs)) {
+      const group = unacked.filter(isChosen);
+      if (!group[0]) continue;
+      const { sk, batch, body } = group[0];
       let contents: readonly MessageContent[] = [];
       if (hold) {
         const fits = keptBytes === 0 || (keptBytes < MOST_KEPT_BYTES && hold.claim(batch.totalBytes));
