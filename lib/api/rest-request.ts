@@ -1,10 +1,11 @@
 // Builds a method's request message from the three places that REST spreads it over: path, query and body.
-import { type DescMessage, fromJson, type JsonObject, type Message } from '@bufbuild/protobuf';
+import type { DescMessage, JsonObject, Message } from '@bufbuild/protobuf';
 import { type ReflectMessage, reflect } from '@bufbuild/protobuf/reflect';
 import { invalidArgument, quote } from '../model/errors.js';
 import { invalidJson, isJsonObject } from './rest-body.js';
 import type { Route } from './rest-routes.js';
 import { findField, isMask, normalize } from './rest-spellings.js';
+import { fromWireJson } from './wire-json.js';
 
 /** A dotted name, such as `options.requestedPolicyVersion`, reaches into a message. */
 function addParameter(schema: DescMessage, json: JsonObject, name: string, values: string[], depth = 0): void {
@@ -54,8 +55,7 @@ export function buildRequest(route: Route, name: string, query: URLSearchParams,
   for (const parameter of new Set(query.keys())) addParameter(schema, json, parameter, query.getAll(parameter));
   let request: Message;
   try {
-    normalize(schema, json);
-    request = fromJson(schema, json);
+    request = fromWireJson(schema, json, { prepare: (rest) => normalize(schema, rest) });
   } catch (error) {
     throw invalidJson((error as Error).message);
   }

@@ -1,45 +1,82 @@
+// Protobuf's JSON, with message data left to Node. The protobuf library converts base64 a character at a time, which is
+// many times slower, and takes some 40 bytes of memory for each byte that it encodes.
 import {
   type DescMessage,
-  type JsonObject,
+  fromJson,
+  type JsonReadOptions,
   type JsonValue,
   type JsonWriteOptions,
   type Message,
+  type MessageShape,
   toJson,
 } from '@bufbuild/protobuf';
-import type { PubsubMessage } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
 
-/** The lists that carry messages. An item is a message, or holds one in its field `message`. */
-const CARRYING_FIELDS: Record<string, string> = {
-  PublishRequest: 'messages',
-  PullResponse: 'receivedMessages',
-  LeaseResponse: 'receivedMessages',
-  PeekResponse: 'messages',
+/** The fields that lead from a type to its messages. */
+const WAYS_TO_MESSAGES: Record<string, string[]> = {
+  PubsubMessage: [],
+  ReceivedMessage: ['message'],
+  PeekedMessage: ['message'],
+  PublishRequest: ['messages'],
+  PullResponse: ['receivedMessages', 'message'],
+  LeaseResponse: ['receivedMessages', 'message'],
+  PeekResponse: ['messages', 'message'],
 };
 
-type Carrier = PubsubMessage | { message?: PubsubMessage };
+const ONE_BYTE = new Uint8Array(1);
 
-const messageIn = (carrier: Carrier) => ('data' in carrier ? carrier : carrier.message);
+type Fields = Record<string, unknown>;
 
-/** Keeps one byte of the data, so that the `data` key keeps its usual position in the JSON. */
-function lightened(carrier: Carrier): Carrier {
-  const message = messageIn(carrier);
-  const light = message && { ...message, data: message.data.subarray(0, 1) };
-  return light && message === carrier ? light : { ...carrier, message: light };
+/** The messages at the end of the way, in a value or in its JSON. Each keeps its place, even if it is not there. */
+function messagesIn(value: unknown, way: readonly string[]): (Fields | undefined)[] {
+  let found = [value as Fields | undefined];
+  for (const field of way) found = found.flatMap<Fields | undefined>((one) => one?.[field] as Fields | undefined);
+  return found;
 }
 
-/**
- * Like `toJson`, but message data is encoded by Node. The protobuf library builds base64 a character at a time, which
- * takes some 40 bytes of memory for each byte of data.
- */
+/** A copy that keeps one byte of each message's data, so that the `data` key keeps its usual position in the JSON. */
+function lightened(value: unknown, way: readonly string[], depth = 0): unknown {
+  if (!value) return value;
+  if (Array.isArray(value)) return value.map((item) => lightened(item, way, depth));
+  const [fields, field] = [value as Fields, way[depth]];
+  if (field) return { ...fields, [field]: lightened(fields[field], way, depth + 1) };
+  return (fields.data as Uint8Array).length > 0 ? { ...fields, data: ONE_BYTE } : fields;
+}
+
 export function wireJson(schema: DescMessage, value: Message, options?: Partial<JsonWriteOptions>): JsonValue {
-  const field = CARRYING_FIELDS[schema.name];
-  if (!field) return toJson(schema, value, options);
-  const carriers = (value as unknown as Record<string, Carrier[]>)[field] ?? [];
-  const json = toJson(schema, { ...value, [field]: carriers.map(lightened) }, options) as JsonObject;
-  (json[field] as JsonObject[] | undefined)?.forEach((item, index) => {
-    const data = messageIn(carriers[index] ?? {})?.data;
-    const message = (item.message ?? item) as JsonObject;
-    if (data?.length) message.data = Buffer.from(data.buffer, data.byteOffset, data.length).toString('base64');
+  const way = WAYS_TO_MESSAGES[schema.name];
+  if (!way) return toJson(schema, value, options);
+  const json = toJson(schema, lightened(value, way) as Message, options);
+  const messages = messagesIn(value, way);
+  messagesIn(json, way).forEach((message, index) => {
+    const data = messages[index]?.data as Uint8Array | undefined;
+    if (message && data?.length)
+      message.data = Buffer.from(data.buffer, data.byteOffset, data.length).toString('base64');
   });
   return json;
+}
+
+/** Node decodes anything, so only the usual spelling is taken. The library judges the others. */
+function takeData(message: Fields | undefined): Buffer | undefined {
+  if (typeof message?.data !== 'string') return undefined;
+  const data = Buffer.from(message.data, 'base64');
+  if (data.toString('base64') !== message.data) return undefined;
+  message.data = '';
+  return data;
+}
+
+/** It takes the data out of `json`. `prepare` may then rewrite what is left, but not move a message. */
+export function fromWireJson<Desc extends DescMessage>(
+  schema: Desc,
+  json: JsonValue,
+  { prepare, ...options }: Partial<JsonReadOptions> & { prepare?(json: JsonValue): void } = {},
+): MessageShape<Desc> {
+  const way = WAYS_TO_MESSAGES[schema.name];
+  const taken = way ? messagesIn(json, way).map(takeData) : [];
+  prepare?.(json);
+  const value = fromJson(schema, json, options);
+  const messages = way ? messagesIn(value, way) : [];
+  taken.forEach((data, index) => {
+    if (data) (messages[index] as Fields).data = data;
+  });
+  return value;
 }

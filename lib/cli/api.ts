@@ -1,7 +1,9 @@
 // Calls any method of the API over REST, by the routes in its proto.
 
-import { create, type DescMessage, fromJson, type JsonObject, type JsonValue, toJson } from '@bufbuild/protobuf';
+import { create, type DescMessage, type JsonObject } from '@bufbuild/protobuf';
 import { toRestRequest } from '../api/rest-client.js';
+import { fromWireJson, wireJson } from '../api/wire-json.js';
+import type { Reply } from '../client/connection.js';
 import { gatewayFailure, networkFailure } from '../client/failures.js';
 import type { Api } from '../model/api-client.js';
 import { PubSubError } from '../model/errors.js';
@@ -11,7 +13,7 @@ import { CommandError } from './errors.js';
 /** The most to publish in one request. It is well inside Lambda's 6 MiB. */
 export const REQUEST_BYTES = 3_000_000;
 
-async function toError(response: Response, address: string): Promise<CommandError> {
+async function toError(response: Reply, address: string): Promise<CommandError> {
   const text = await response.text().catch(() => '');
   const { message, status } = gatewayFailure(address, response, text) ?? JSON.parse(text).error;
   return new CommandError(String(message), status);
@@ -19,7 +21,7 @@ async function toError(response: Response, address: string): Promise<CommandErro
 
 export function apiOn(connection: Connection): Api {
   return async (rpc, request, signal) => {
-    const json = toJson(rpc.input as DescMessage, create(rpc.input, request)) as JsonObject;
+    const json = wireJson(rpc.input as DescMessage, create(rpc.input, request)) as JsonObject;
     const response = await connection.send({ ...toRestRequest(rpc, json), signal }).catch((error) => {
       if (signal?.aborted) throw error;
       if (error instanceof PubSubError) throw new CommandError(error.message, 'UNSIGNED');
@@ -29,6 +31,6 @@ export function apiOn(connection: Connection): Api {
       );
     });
     if (!response.ok) throw await toError(response, connection.address);
-    return fromJson(rpc.output, (await response.json()) as JsonValue, { ignoreUnknownFields: true }) as never;
+    return fromWireJson(rpc.output, JSON.parse(await response.text()), { ignoreUnknownFields: true }) as never;
   };
 }

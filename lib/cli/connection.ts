@@ -1,7 +1,7 @@
 // Turns the command line's flags into a connection.
 import { createPrivateKey } from 'node:crypto';
-import { SignJWT } from 'jose/jwt/sign';
 import { type Connection, connectTo } from '../client/connection.js';
+import { nodeTransport } from '../client/node-transport.js';
 import { CommandError } from './errors.js';
 import { readText } from './files.js';
 
@@ -20,8 +20,12 @@ function tokenSigner(keyFile: string): () => Promise<string> {
   try {
     const { client_email: email, private_key: pem, private_key_id: kid } = JSON.parse(text);
     const key = createPrivateKey(pem);
-    return () =>
-      new SignJWT({ iss: email, sub: email, scope: 'https://www.googleapis.com/auth/pubsub' })
+    return async () =>
+      new (await import('jose/jwt/sign')).SignJWT({
+        iss: email,
+        sub: email,
+        scope: 'https://www.googleapis.com/auth/pubsub',
+      })
         .setProtectedHeader({ alg: 'RS256', typ: 'JWT', kid })
         .setIssuedAt()
         .setExpirationTime('10m')
@@ -35,13 +39,16 @@ const connectToEndpoint = ({
   endpoint = process.env.PUBSUB_EMULATOR_HOST || '127.0.0.1:8085',
   credentials,
 }: ConnectionFlags): Connection =>
-  connectTo(endpoint, { bearerToken: credentials === undefined ? undefined : tokenSigner(credentials) });
+  connectTo(endpoint, {
+    bearerToken: credentials === undefined ? undefined : tokenSigner(credentials),
+    transport: nodeTransport,
+  });
 
 async function connectToStack(stack: string, asRole: boolean): Promise<Connection> {
   const { findStack } = await import('../server/stack.js');
   const { outputs, signing } = await findStack(stack);
   const identity = { region: await signing.region(), credentials: signing.credentials };
-  return connectTo(`${outputs.apiUrl}${asRole ? '/iam' : '/admin'}`, identity);
+  return connectTo(`${outputs.apiUrl}${asRole ? '/iam' : '/admin'}`, { ...identity, transport: nodeTransport });
 }
 
 export const connect = async (flags: ConnectionFlags): Promise<Connection> =>

@@ -84,7 +84,7 @@ function describeRounds(...rounds: Awaited<ReturnType<typeof sendRound>>[]): str
 async function expectUnsignedAnswer({ apiUrl, interrupted }: Examination, path: string, expected: number) {
   const signal = AbortSignal.any([interrupted, AbortSignal.timeout(OPEN_CALL_TIMEOUT_MS)]);
   const response = await connectTo(apiUrl).send({ method: 'GET', path, signal });
-  await response.arrayBuffer();
+  await response.text();
   if (response.status !== expected)
     throw new CommandError(`Without credentials, ${path} answered ${response.status} instead of ${expected}.`);
 }

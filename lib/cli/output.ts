@@ -2,6 +2,7 @@ import { isUtf8 } from 'node:buffer';
 import { type DescMessage, type JsonObject, type JsonValue, type MessageShape, toJson } from '@bufbuild/protobuf';
 import { type Duration, type Timestamp, timestampDate } from '@bufbuild/protobuf/wkt';
 import { stringify } from 'yaml';
+import { wireJson } from '../api/wire-json.js';
 import { CommandError } from './errors.js';
 import { type Format, parseFormat } from './gcloud/format.js';
 import { checkKey } from './gcloud/keys.js';
@@ -134,7 +135,7 @@ export class Output {
     whenEmpty: string,
   ): void {
     this.checkKeys(schema);
-    const all = items.map((item) => toJson(schema, item) as JsonObject);
+    const all = items.map((item) => wireJson(schema, item) as JsonObject);
     const chosen = select(all, this.selection);
     if (this.selection.uri) {
       const uris = chosen.map(({ name }) => this.uriOf(String(name)));

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { toJsonString } from '@bufbuild/protobuf';
+import { wireJson } from '../api/wire-json.js';
 import { isStatus } from '../model/api-client.js';
-import { PubsubMessageSchema, Subscriber } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
+import { type PubsubMessage, PubsubMessageSchema, Subscriber } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
 import { CommandError } from './errors.js';
 import { formatData, formatPairs, formatTime, type Output, oneLine } from './output.js';
 import type { Session } from './session.js';
@@ -14,6 +14,13 @@ function checkFormat({ format }: Output): void {
     throw new CommandError('`tail` takes only --format table or json. Use `subscriptions pull` for the others.');
 }
 
+function lineOf({ isJson }: Output, message: PubsubMessage): string {
+  if (isJson) return JSON.stringify(wireJson(PubsubMessageSchema, message));
+  const { publishTime, messageId, orderingKey, data, attributes } = message;
+  const parts = [formatTime(publishTime), messageId, orderingKey, formatData(data), formatPairs(attributes)];
+  return parts.filter(Boolean).join('  ').trimEnd();
+}
+
 /** Prints a line for each message, and only then acks it. It ends on a signal, or when nobody reads its output. */
 export async function followSubscription({ api, output }: Session, subscription: string): Promise<void> {
   checkFormat(output);
@@ -23,16 +30,8 @@ export async function followSubscription({ api, output }: Session, subscription:
   while (!stopping.signal.aborted) {
     try {
       const { receivedMessages } = await api(S.pull, { subscription, maxMessages: 1000 }, stopping.signal);
-      for (const message of receivedMessages.flatMap((one) => one.message ?? [])) {
-        const parts = [
-          formatTime(message.publishTime),
-          message.messageId,
-          message.orderingKey,
-          formatData(message.data),
-          formatPairs(message.attributes),
-        ].filter(Boolean);
-        console.log(oneLine(output.isJson ? toJsonString(PubsubMessageSchema, message) : parts.join('  ').trimEnd()));
-      }
+      const lines = receivedMessages.flatMap(({ message }) => (message ? oneLine(lineOf(output, message)) : []));
+      if (lines.length > 0) console.log(lines.join('\n'));
       await output.flushed();
       if (receivedMessages.length > 0)
         await api(S.acknowledge, { subscription, ackIds: receivedMessages.map((one) => one.ackId) });

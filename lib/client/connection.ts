@@ -1,14 +1,15 @@
 // What an endpoint means, and how a request gets there.
 import { invalidArgument } from '../model/errors.js';
 import { type AwsIdentity, awsSigner } from './signing.js';
-import { type Connection, directConnection, withBearer } from './transport.js';
+import { type Connection, directConnection, type Reply, type Transport, withBearer } from './transport.js';
 import { preferWebFunction } from './web-route.js';
 
-export type { Connection };
+export type { Connection, Reply };
 
 export interface Caller extends AwsIdentity {
   /** Makes a service account's token, for an endpoint that is not signed. */
   bearerToken?: () => Promise<string>;
+  transport?: Transport;
 }
 
 /** Takes a URL or `host:port`. Returns a URL to which `/v1/...` can be added. */
@@ -22,7 +23,7 @@ export const needsAwsSignature = (address: string): boolean => /\/(iam|admin)$/.
 
 const isWebFunction = (address: string) => /\.lambda-web\.[\w-]+\.on\.aws$/.test(new URL(address).hostname);
 
-export function connectTo(endpoint: string, { bearerToken, ...identity }: Caller = {}): Connection {
+export function connectTo(endpoint: string, { bearerToken, transport, ...identity }: Caller = {}): Connection {
   const address = addressOf(endpoint);
   const sign = needsAwsSignature(address) ? awsSigner(address, identity) : undefined;
   if (sign && bearerToken) {
@@ -30,8 +31,8 @@ export function connectTo(endpoint: string, { bearerToken, ...identity }: Caller
       `${address} is called with AWS credentials. To use a service account's key, leave out the last part of its path.`,
     );
   }
-  const direct = directConnection(address, bearerToken ? withBearer(bearerToken) : sign);
+  const direct = directConnection(address, bearerToken ? withBearer(bearerToken) : sign, transport);
   // Not for `/admin`, since a token to the Web Function never makes its holder an administrator.
-  if (sign && address.endsWith('/iam')) return preferWebFunction(direct);
+  if (sign && address.endsWith('/iam')) return preferWebFunction(direct, transport);
   return { ...direct, reachesWebFunction: async () => isWebFunction(address) };
 }

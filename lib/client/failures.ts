@@ -1,5 +1,6 @@
 // Gives Pub/Sub's statuses to the failures that Pombo never saw: API Gateway's own, and the network's.
 import { PubSubError, type Status } from '../model/errors.js';
+import type { Reply } from './transport.js';
 
 const GATEWAY_FAILURES: Record<number, [status: Status, advice: string]> = {
   401: ['UNAUTHENTICATED', 'It did not accept the credentials.'],
@@ -29,7 +30,7 @@ function parseErrorBody(text: string): { error?: { status?: string }; message?: 
 }
 
 /** Explains a failed reply. Returns nothing if the reply is Pombo's own, which is already in Google's format. */
-export function gatewayFailure(address: string, response: Response, text: string): PubSubError | undefined {
+export function gatewayFailure(address: string, response: Reply, text: string): PubSubError | undefined {
   const body = parseErrorBody(text);
   if (body?.error?.status) return undefined;
   const otherStatus = response.status >= 500 ? 'UNAVAILABLE' : 'FAILED_PRECONDITION';

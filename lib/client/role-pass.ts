@@ -1,6 +1,6 @@
 // Trades a signed request to the gateway for a connection to the stack's Web Function.
 import { type RolePass, TRADE_PATH } from '../model/access/role-tokens.js';
-import { type Connection, directConnection, withBearer } from './transport.js';
+import { type Connection, directConnection, type Transport, withBearer } from './transport.js';
 
 /** Calls wait for the trade, and do better to go through the gateway than to wait longer. */
 const TRADE_LIMIT_MS = 5000;
@@ -18,7 +18,7 @@ function checkedOrigin(named: string, gatewayAddress: string): string {
 }
 
 /** Resolves to undefined if the stack has no Web Function, or the caller may not trade. Rejects if a retry may help. */
-export async function tradeForPass(gateway: Connection): Promise<Pass | undefined> {
+export async function tradeForPass(gateway: Connection, transport?: Transport): Promise<Pass | undefined> {
   const signal = AbortSignal.timeout(TRADE_LIMIT_MS);
   const response = await gateway.send({ method: 'POST', path: TRADE_PATH, body: '{}', signal });
   const text = await response.text();
@@ -26,5 +26,9 @@ export async function tradeForPass(gateway: Connection): Promise<Pass | undefine
   if (!response.ok) throw new Error(`it answered ${response.status} when asked for a token to its Web Function`);
   const { url, token, member, expiresInSeconds } = JSON.parse(text) as RolePass;
   const authorize = withBearer(() => token);
-  return { connection: directConnection(checkedOrigin(url, gateway.address), authorize), member, expiresInSeconds };
+  return {
+    connection: directConnection(checkedOrigin(url, gateway.address), authorize, transport),
+    member,
+    expiresInSeconds,
+  };
 }

@@ -6,15 +6,26 @@ export interface ApiRequest {
   signal?: AbortSignal;
 }
 
+/** As much of a `Response` as Pombo reads. Headers are asked for in lower case. */
+export interface Reply extends Pick<Response, 'ok' | 'status' | 'statusText' | 'text'> {
+  headers: { get(name: string): string | null };
+}
+
 export interface Connection {
   /** Shown in error messages. */
   address: string;
-  send(request: ApiRequest): Promise<Response>;
+  send(request: ApiRequest): Promise<Reply>;
   /** Whether requests can go to a Web Function, where Lambda's limit on their size does not apply. */
   reachesWebFunction?(): Promise<boolean>;
 }
 
 type Headers = Record<string, string>;
+
+/** Must not follow a redirect, which would take the credentials elsewhere. */
+export type Transport = (url: URL, request: Omit<ApiRequest, 'path'> & { headers: Headers }) => Promise<Reply>;
+
+/** For `pombo/client`, whose program may have set up `fetch` for its network. */
+const fetchTransport: Transport = (url, request) => fetch(url, { ...request, redirect: 'manual' });
 
 /** Gives a request's headers, with credentials added. */
 export type Authorize = (url: URL, request: { method: string; headers: Headers; body?: string }) => Promise<Headers>;
@@ -24,13 +35,12 @@ export const withBearer =
   async (_, { headers }) => ({ ...headers, authorization: `Bearer ${await token()}` });
 
 /** Sends every request to the one address. */
-export const directConnection = (address: string, authorize?: Authorize): Connection => ({
+export const directConnection = (address: string, authorize?: Authorize, transport = fetchTransport): Connection => ({
   address,
   async send({ method, path, body, signal }) {
     const url = new URL(address + path);
     const plain = { 'content-type': 'application/json' };
     const headers = authorize ? await authorize(url, { method, headers: plain, body }) : plain;
-    // Following a redirect would take the credentials elsewhere.
-    return fetch(url, { method, headers, body, signal, redirect: 'manual' });
+    return transport(url, { method, headers, body, signal });
   },
 });

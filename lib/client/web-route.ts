@@ -4,7 +4,7 @@ import { MINUTE_MS, SECOND_MS } from '../util/clock.js';
 import { failureReason, gatewayFailure } from './failures.js';
 import { fitsLambda } from './request-size.js';
 import { tradeForPass } from './role-pass.js';
-import type { ApiRequest, Connection } from './transport.js';
+import type { ApiRequest, Connection, Reply, Transport } from './transport.js';
 
 /** The part of a token's life after which it is replaced. */
 const RENEWAL_SHARE = 2 / 3;
@@ -21,14 +21,14 @@ interface Failure {
 }
 
 /** Pombo's own answers are replies, its errors included. The exception is its refusal of the token. */
-async function attempt(web: Connection, request: ApiRequest): Promise<Response | Failure> {
+async function attempt(web: Connection, request: ApiRequest): Promise<Reply | Failure> {
   try {
     const response = await web.send(request);
-    const { ok, status, headers } = response;
+    const { ok, status, statusText, headers } = response;
     // Read here, so that a reply that breaks off counts as a failure.
     const text = await response.text();
     if (ok || (status !== 401 && !gatewayFailure(web.address, response, text)))
-      return new Response(text, { status, headers });
+      return { ok, status, statusText, headers, text: async () => text };
     const errorType = headers.get('lambda-web-error-type') ?? '';
     const wasRefused = (status >= 400 && status < 500) || NEVER_DELIVERED.test(errorType);
     return { reason: `${status} ${errorType}`.trim(), mayHaveRun: !wasRefused };
@@ -41,7 +41,7 @@ async function attempt(web: Connection, request: ApiRequest): Promise<Response |
 }
 
 /** Times are from `performance.now`, which setting the system's clock does not move. */
-export function preferWebFunction(gateway: Connection): Connection {
+export function preferWebFunction(gateway: Connection, transport?: Transport): Connection {
   let isOffered = false;
   let current: { web: Connection; renewAtMs: number } | undefined;
   let trading: Promise<Connection | undefined> | undefined;
@@ -57,7 +57,7 @@ export function preferWebFunction(gateway: Connection): Connection {
     const startMs = performance.now();
     current = undefined;
     try {
-      const pass = await tradeForPass(gateway);
+      const pass = await tradeForPass(gateway, transport);
       current = pass && {
         web: pass.connection,
         renewAtMs: startMs + pass.expiresInSeconds * SECOND_MS * RENEWAL_SHARE,
@@ -82,19 +82,19 @@ export function preferWebFunction(gateway: Connection): Connection {
     return isWorthTrying ? openWebFunction().catch(() => undefined) : undefined;
   }
 
-  async function throughGateway(request: ApiRequest): Promise<Response> {
+  async function throughGateway(request: ApiRequest): Promise<Reply> {
     const response = await gateway.send(request);
-    isOffered = response.headers.has(WEB_FUNCTION_HEADER);
+    isOffered = response.headers.get(WEB_FUNCTION_HEADER) !== null;
     return response;
   }
 
   /** The gateway refuses a pull whose only message is too large for it. Such a pull has had no effect. */
-  async function gatewayFirst(request: ApiRequest): Promise<Response> {
+  async function gatewayFirst(request: ApiRequest): Promise<Reply> {
     const response = await throughGateway(request);
     if (!isOffered || response.status !== 400 || !/:pull(\?|$)/.test(request.path)) return response;
     const web = await openWebFunction().catch(() => undefined);
     const outcome = web && (await attempt(web, request));
-    return outcome instanceof Response ? outcome : response;
+    return outcome && 'status' in outcome ? outcome : response;
   }
 
   return {
@@ -106,7 +106,7 @@ export function preferWebFunction(gateway: Connection): Connection {
       const web = await choose(needsWebFunction);
       if (!web) return gatewayFirst(request);
       const outcome = await attempt(web, request);
-      if (outcome instanceof Response) {
+      if ('status' in outcome) {
         nextPauseMs = PAUSE_MS.first;
         return outcome;
       }

@@ -1,9 +1,9 @@
 // Calls the deployed API over REST, and tries again after the gateway's own errors.
-import { create, type DescMessage, type DescMethod, fromJson, type JsonObject } from '@bufbuild/protobuf';
+import { create, type DescMessage, type DescMethod, type JsonObject } from '@bufbuild/protobuf';
 import { toRestRequest } from '../api/rest-client.js';
 import { decodePath, matchRoute } from '../api/rest-routes.js';
-import { wireJson } from '../api/wire-json.js';
-import type { Connection } from '../client/connection.js';
+import { fromWireJson, wireJson } from '../api/wire-json.js';
+import type { Connection, Reply } from '../client/connection.js';
 import { gatewayFailure, networkFailure } from '../client/failures.js';
 import { fitsLambda, MAX_LAMBDA_BODY_BYTES } from '../client/request-size.js';
 import type { Api } from '../model/api-client.js';
@@ -65,7 +65,7 @@ async function attempt(
   upstream: Connection,
   rest: ReturnType<typeof spell>,
 ): Promise<{ json: JsonObject } | { failure: PubSubError; wasThrottled?: boolean }> {
-  let response: Response;
+  let response: Reply;
   let text: string;
   try {
     response = await upstream.send({ ...rest, signal: AbortSignal.timeout(ATTEMPT_LIMIT_MS) });
@@ -86,7 +86,7 @@ export function upstreamApi(upstream: Connection, clock: Clock, log: Log): Api {
     await checkSize(upstream, rest.body);
     for (let retries = 0; ; retries++) {
       const outcome = await attempt(upstream, rest);
-      if ('json' in outcome) return fromJson(rpc.output, outcome.json, { ignoreUnknownFields: true }) as never;
+      if ('json' in outcome) return fromWireJson(rpc.output, outcome.json, { ignoreUnknownFields: true }) as never;
       const { failure, wasThrottled } = outcome;
       const pauseMs = RETRY_PAUSES_MS[retries];
       const mayRepeat = failure.status === 'UNAVAILABLE' && (wasThrottled || REPEATABLE.test(rpc.name));

@@ -1,6 +1,6 @@
 // Reads what `tail --format json` writes.
 
-import { fromJsonString } from '@bufbuild/protobuf';
+import { fromWireJson } from '../../api/wire-json.js';
 import type { MessageContent } from '../../model/messages/messages.js';
 import { fail } from '../../model/schemas/mismatch.js';
 import { PubsubMessageSchema } from '../../proto/gen/google/pubsub/v1/pubsub_pb.js';
@@ -14,7 +14,7 @@ function envelopeIn(line: Buffer): MessageContent | 'blank' | undefined {
   try {
     const text = UTF8.decode(line);
     if (text.trim() === '') return 'blank';
-    const { data, attributes, orderingKey, messageId } = fromJsonString(PubsubMessageSchema, text);
+    const { data, attributes, orderingKey, messageId } = fromWireJson(PubsubMessageSchema, JSON.parse(text));
     // Without an id it may be a line of a text export, whose own "data" would be decoded as base64.
     return messageId ? { data, attributes, orderingKey } : undefined;
   } catch {

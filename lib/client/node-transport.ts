@@ -1,0 +1,55 @@
+// Sends requests with Node's own HTTP client, for the command line and the proxy. `fetch` takes a quarter of a command's
+// time to load, and several times the CPU for each request.
+import type { ClientRequest, IncomingMessage } from 'node:http';
+import { MINUTE_MS, SECOND_MS } from '../util/clock.js';
+import type { Reply, Transport } from './transport.js';
+
+/** The limits that `fetch` has. */
+const LIMIT_MS = { connecting: 10 * SECOND_MS, silence: 5 * MINUTE_MS };
+
+function limitWaiting(request: ClientRequest, isSecure: boolean): void {
+  const giveUp = (what: string, syscall: string) => request.destroy(Object.assign(new Error(what), { syscall }));
+  request.once('socket', (socket) => {
+    if (!socket.connecting) return;
+    const timer = setTimeout(giveUp, LIMIT_MS.connecting, 'no connection in time', 'connect');
+    for (const event of [isSecure ? 'secureConnect' : 'connect', 'close'])
+      socket.once(event, () => clearTimeout(timer));
+  });
+  request.once('timeout', () => giveUp('no answer in time', 'read'));
+}
+
+function replyOf({ statusCode: status = 0, statusMessage = '', headers }: IncomingMessage, body: Buffer): Reply {
+  return {
+    ok: status >= 200 && status < 300,
+    status,
+    statusText: statusMessage,
+    headers: { get: (name) => headers[name]?.toString() ?? null },
+    text: async () => body.toString(),
+  };
+}
+
+/** It fails as `fetch` does: with the signal's reason, or with the network's error as the cause. */
+export const nodeTransport: Transport = async (url, { method, headers, body, signal }) => {
+  const isSecure = url.protocol === 'https:';
+  const client = await (isSecure ? import('node:https') : import('node:http'));
+  signal?.throwIfAborted();
+  const bytes = body === undefined ? undefined : Buffer.from(body);
+  return new Promise((resolve, reject) => {
+    const fail = (cause: NodeJS.ErrnoException) =>
+      reject(signal?.aborted ? signal.reason : new Error(cause.message || cause.code, { cause }));
+    const length = bytes && { 'content-length': bytes.length };
+    const request = client.request(url, {
+      method,
+      headers: { ...headers, ...length },
+      signal,
+      timeout: LIMIT_MS.silence,
+    });
+    limitWaiting(request, isSecure);
+    request.on('error', fail).once('response', (response) => {
+      const chunks: Buffer[] = [];
+      response.on('error', fail).on('data', (chunk) => chunks.push(chunk));
+      response.once('end', () => resolve(replyOf(response, Buffer.concat(chunks))));
+    });
+    request.end(bytes);
+  });
+};
