@@ -1,5 +1,5 @@
 // Bundles each Lambda function and the command line ahead of time, so that synthesis needs neither esbuild nor Docker.
-import { chmodSync, cpSync, readdirSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, cpSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { build } from 'esbuild';
 
@@ -37,7 +37,10 @@ async function bundleProgram(outdir) {
   cpSync('cdk/Dockerfile', `${outdir}/Dockerfile`);
 }
 
-/** Each bundle gets the sandbox's thread as a file of its own, and finds it and the console through its package.json. */
+const runsTransforms = (folder) =>
+  readdirSync(folder).some((file) => file.endsWith('.mjs') && readFileSync(`${folder}/${file}`).includes('"#sandbox"'));
+
+/** A bundle that can run transforms gets the sandbox's thread as a file, which it finds through its package.json. */
 async function addSandbox(folders) {
   const { outputFiles } = await bundle({
     entryPoints: ['lib/service/transforms/thread.ts'],
@@ -46,7 +49,7 @@ async function addSandbox(folders) {
   });
   const imports = { '#sandbox': './sandbox.mjs', '#console/*': './console/*' };
   for (const folder of folders) {
-    writeFileSync(`${folder}/sandbox.mjs`, outputFiles[0].contents);
+    if (runsTransforms(folder)) writeFileSync(`${folder}/sandbox.mjs`, outputFiles[0].contents);
     writeFileSync(`${folder}/package.json`, JSON.stringify({ imports }));
   }
 }

@@ -4,7 +4,7 @@ import type { Dependencies } from '../service/core/service.js';
 import { pushKeyPems, pushKeySet } from '../service/push/signing-keys.js';
 import { toCallerError } from './errors.js';
 import { DISCOVERY_PATHS } from './gateway-routes.js';
-import { errorResponse, jsonResponse, type RestResponse } from './rest.js';
+import { errorResponse, jsonResponse, type RestResponse } from './rest-responses.js';
 
 function cacheable(body: unknown, maxAgeMs: number): RestResponse {
   const response = jsonResponse(200, JSON.stringify(body));

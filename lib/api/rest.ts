@@ -1,49 +1,15 @@
 import { create, type JsonValue } from '@bufbuild/protobuf';
-import { type PubSubError, STATUS_CODES, type Status } from '../model/errors.js';
 import type { Call } from '../service/core/call.js';
 import type { Service } from '../service/core/service.js';
 import { type Identify, type Responder, responderOf } from './dispatch.js';
-import { ERROR_DOMAIN, toCallerError } from './errors.js';
+import { toCallerError } from './errors.js';
 import { parseBody } from './rest-body.js';
 import { parseSelection, type Selection, select } from './rest-fields.js';
 import { type RestRequest, readParameters, type SystemParameters } from './rest-parameters.js';
 import { buildRequest } from './rest-request.js';
+import { errorResponse, indented, jsonResponse, type RestResponse } from './rest-responses.js';
 import { matchRoute } from './rest-routes.js';
 import { wireJson } from './wire-json.js';
-
-export interface RestResponse {
-  statusCode: number;
-  headers: Record<string, string>;
-  body: string;
-}
-
-export const jsonResponse = (statusCode: number, body: string): RestResponse => ({
-  statusCode,
-  headers: { 'content-type': 'application/json; charset=UTF-8', 'x-content-type-options': 'nosniff' },
-  body,
-});
-
-/** What Google's older error format, `$.xgafv=1`, calls each status. */
-const LEGACY_REASONS: Partial<Record<Status, string>> = {
-  INVALID_ARGUMENT: 'badRequest',
-  NOT_FOUND: 'notFound',
-  ALREADY_EXISTS: 'alreadyExists',
-  PERMISSION_DENIED: 'forbidden',
-  FAILED_PRECONDITION: 'failedPrecondition',
-  ABORTED: 'aborted',
-  UNAUTHENTICATED: 'unauthorized',
-};
-
-const indented = (json: unknown) => `${JSON.stringify(json, undefined, 2)}\n`;
-
-export function errorResponse({ status, message, info }: PubSubError, asked?: SystemParameters): RestResponse {
-  const code = STATUS_CODES[status].http;
-  const details = info && [{ '@type': 'type.googleapis.com/google.rpc.ErrorInfo', domain: ERROR_DOMAIN, ...info }];
-  const reason = LEGACY_REASONS[status] ?? 'backendError';
-  const errors = asked?.hasLegacyErrors ? [{ message, domain: 'global', reason }] : undefined;
-  const json = { error: { code, message, errors, status, details } };
-  return jsonResponse(code, asked?.isPretty ? indented(json) : JSON.stringify(json));
-}
 
 /**
  * Indents unless that would pass Lambda's limit, since a pull fills its reply without allowing for indentation. Lambda

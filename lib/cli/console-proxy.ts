@@ -2,7 +2,7 @@
 // printed link and got its token.
 import { createHash, timingSafeEqual } from 'node:crypto';
 import type { IncomingMessage, RequestListener } from 'node:http';
-import { errorResponse, jsonResponse, type RestResponse } from '../api/rest.js';
+import { errorResponse, jsonResponse, type RestResponse } from '../api/rest-responses.js';
 import { PubSubError } from '../model/errors.js';
 import { consoleAsset } from '../server/console-assets.js';
 import { readBody } from '../server/http-bodies.js';

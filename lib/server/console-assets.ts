@@ -1,7 +1,7 @@
 // The web console's files. They hold no data, so they need no credentials.
 import { readFile } from 'node:fs/promises';
 import { createRequire } from 'node:module';
-import { jsonResponse, type RestResponse } from '../api/rest.js';
+import { jsonResponse, type RestResponse } from '../api/rest-responses.js';
 
 const FILES = new Map([
   ['/', { file: 'index.html', type: 'text/html' }],

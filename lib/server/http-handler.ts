@@ -2,7 +2,8 @@ import type { IncomingMessage, RequestListener, ServerResponse } from 'node:http
 import type { Responder } from '../api/dispatch.js';
 import { toCallerError } from '../api/errors.js';
 import type { GrpcHost } from '../api/grpc.js';
-import { errorResponse, jsonResponse, type RestResponse, respondToRest } from '../api/rest.js';
+import { respondToRest } from '../api/rest.js';
+import { errorResponse, jsonResponse, type RestResponse } from '../api/rest-responses.js';
 import { decodePath } from '../api/rest-routes.js';
 import type { Hold } from '../model/memory-budget.js';
 import type { Health } from '../storage/storage.js';

@@ -4,7 +4,7 @@ import { authenticate } from '../api/authentication.js';
 import { handleDiscovery } from '../api/discovery.js';
 import { type Responder, responderOf } from '../api/dispatch.js';
 import type { GrpcHost } from '../api/grpc.js';
-import type { RestResponse } from '../api/rest.js';
+import type { RestResponse } from '../api/rest-responses.js';
 import type { Service } from '../service/core/service.js';
 import type { Health } from '../storage/storage.js';
 import { Calls } from './calls.js';

@@ -1,7 +1,7 @@
 // `reset`, `advance` and `drained` over HTTP, for test suites in other languages.
 import type { Identify } from '../api/dispatch.js';
-import { jsonResponse, type RestResponse } from '../api/rest.js';
 import { parseBody } from '../api/rest-body.js';
+import { jsonResponse, type RestResponse } from '../api/rest-responses.js';
 import { failedPrecondition, invalidArgument, PubSubError, quote } from '../model/errors.js';
 
 /** They check their own arguments, which come from JSON or from untyped JavaScript. */
