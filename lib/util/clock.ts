@@ -44,10 +44,11 @@ export async function withTimeLimit<T>(
   work: (signal: AbortSignal) => Promise<T>,
 ): Promise<T> {
   const limit = linkedController(parent);
-  void clock.sleep(limitMs, limit.signal).then(() => limit.abort());
+  // An abort without a reason builds an exception, even if it does nothing, and that costs more than most work.
+  void clock.sleep(limitMs, limit.signal).then(() => limit.signal.aborted || limit.abort());
   try {
     return await work(limit.signal);
   } finally {
-    limit.abort();
+    limit.abort('done');
   }
 }

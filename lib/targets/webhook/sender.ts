@@ -5,6 +5,7 @@ import type { PushFailure } from '../target.js';
 import type { WebhookRequest } from './request.js';
 
 const PROCESSING = 102;
+const NO_CONTENT = 204;
 const ACK_STATUSES = [200, 201, 202, 204];
 /** Only a reply's status matters. Its body is drained, up to these limits, so that the connection can be reused. */
 const REPLY_LIMIT = { bytes: 64 * 1024, ms: SECOND_MS };
@@ -54,10 +55,11 @@ export class Sender {
             if (isProcessing) queueMicrotask(() => request.abort());
           },
         });
-        await withTimeLimit(this.#clock, REPLY_LIMIT.ms, deadline, (signal) =>
-          reply.body.dump({ limit: REPLY_LIMIT.bytes, signal }).catch(() => {}),
-        );
         const status = reply.statusCode;
+        const drain = (signal: AbortSignal) => reply.body.dump({ limit: REPLY_LIMIT.bytes, signal }).catch(() => {});
+        // A second timer is a good part of a push's CPU, and an empty body needs none.
+        const isEmpty = reply.headers['content-length'] === '0' || status === NO_CONTENT;
+        await (isEmpty ? drain(deadline) : withTimeLimit(this.#clock, REPLY_LIMIT.ms, deadline, drain));
         const [deadLetter, retryAfter] = ['pombo-dead-letter', 'retry-after'].map(
           (name) => [reply.headers[name]].flat()[0],
         );
