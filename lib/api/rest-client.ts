@@ -1,9 +1,16 @@
-import { type DescMethod, getOption, type JsonObject, type JsonValue } from '@bufbuild/protobuf';
+import { type DescMethod, getOption, type JsonObject, type JsonValue, type Message } from '@bufbuild/protobuf';
 import { http } from '../proto/gen/google/api/annotations_pb.js';
+import type { HttpRule } from '../proto/gen/google/api/http_pb.js';
+import { wireDraft } from './wire-json.js';
+
+/** The library decodes an option each time that it is asked for one. */
+const rules = new WeakMap<DescMethod, HttpRule>();
 
 /** Spells a call as a REST request, by the route in its proto. */
 export function toRestRequest(rpc: DescMethod, json: JsonObject) {
-  const { pattern, body: bodyField } = getOption(rpc, http);
+  const rule = rules.get(rpc) ?? getOption(rpc, http);
+  rules.set(rpc, rule);
+  const { pattern, body: bodyField } = rule;
   const template = String(pattern.value);
   const nameField = /\{(.+)=/.exec(template)?.[1] ?? '';
   const name = nameField
@@ -20,4 +27,11 @@ export function toRestRequest(rpc: DescMethod, json: JsonObject) {
   const query = inQuery.map(([key, value]) => `${key}=${encodeURIComponent(String(value))}`).join('&');
   const body = bodyField ? JSON.stringify(bodyField === '*' ? json : json[bodyField]) : undefined;
   return { method: String(pattern.case).toUpperCase(), path: query ? `${path}?${query}` : path, body };
+}
+
+/** The same, from a message. */
+export function spellCall(rpc: DescMethod, request: Message) {
+  const { json, withData } = wireDraft(rpc.input, request);
+  const { body, ...rest } = toRestRequest(rpc, json as JsonObject);
+  return { ...rest, body: body && withData(body) };
 }

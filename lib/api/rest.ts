@@ -1,4 +1,4 @@
-import { create, type JsonValue } from '@bufbuild/protobuf';
+import { create } from '@bufbuild/protobuf';
 import type { Call } from '../service/core/call.js';
 import type { Service } from '../service/core/service.js';
 import { type Identify, type Responder, responderOf } from './dispatch.js';
@@ -9,16 +9,14 @@ import { type RestRequest, readParameters, type SystemParameters } from './rest-
 import { buildRequest } from './rest-request.js';
 import { errorResponse, indented, jsonResponse, type RestResponse } from './rest-responses.js';
 import { matchRoute } from './rest-routes.js';
-import { wireJson } from './wire-json.js';
+import { wireDraft } from './wire-json.js';
 
 /**
- * Indents unless that would pass Lambda's limit, since a pull fills its reply without allowing for indentation. Lambda
- * measures the body after escaping it as a JSON string.
+ * Indenting may pass Lambda's limit, since a pull fills its reply without allowing for it. Lambda measures the body
+ * after escaping it as a JSON string.
  */
-function indentedIfItFits(json: JsonValue, maxReplyBytes: number | undefined): string {
-  const text = indented(json);
-  return maxReplyBytes && Buffer.byteLength(JSON.stringify(text)) > maxReplyBytes ? JSON.stringify(json) : text;
-}
+const fits = (text: string, maxReplyBytes: number | undefined) =>
+  !maxReplyBytes || Buffer.byteLength(JSON.stringify(text)) <= maxReplyBytes;
 
 type RestCall = Call & { identify(authorizationInQuery: string | undefined): ReturnType<Identify> };
 
@@ -43,12 +41,13 @@ export async function respondToRest(responder: Responder, request: RestRequest, 
       maxWaitMs: asked.maxWaitMs,
       identify: () => call.identify(authorization),
     });
-    const whole = wireJson(rpc.output, create(rpc.output, reply), {
+    const { json: whole, withData } = wireDraft(rpc.output, create(rpc.output, reply), {
       enumAsInteger,
       alwaysEmitImplicit: asked.showsDefaults,
     });
     const json = selection ? select(whole, selection) : whole;
-    return jsonResponse(200, asked.isPretty ? indentedIfItFits(json, call.maxReplyBytes) : JSON.stringify(json));
+    const pretty = asked.isPretty && withData(indented(json));
+    return jsonResponse(200, pretty && fits(pretty, call.maxReplyBytes) ? pretty : withData(JSON.stringify(json)));
   } catch (error) {
     return errorResponse(toCallerError(error, responder.log), asked);
   }

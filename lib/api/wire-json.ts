@@ -1,5 +1,6 @@
 // Protobuf's JSON, with message data left to Node. The protobuf library converts base64 a character at a time, which is
 // many times slower, and takes some 40 bytes of memory for each byte that it encodes.
+import { randomUUID } from 'node:crypto';
 import {
   type DescMessage,
   fromJson,
@@ -42,17 +43,36 @@ function lightened(value: unknown, way: readonly string[], depth = 0): unknown {
   return (fields.data as Uint8Array).length > 0 ? { ...fields, data: ONE_BYTE } : fields;
 }
 
-export function wireJson(schema: DescMessage, value: Message, options?: Partial<JsonWriteOptions>): JsonValue {
+const toBase64 = (data: Uint8Array) => Buffer.from(data.buffer, data.byteOffset, data.length).toString('base64');
+
+export function wireJson(
+  schema: DescMessage,
+  value: Message,
+  options?: Partial<JsonWriteOptions>,
+  spellData = toBase64,
+): JsonValue {
   const way = WAYS_TO_MESSAGES[schema.name];
   if (!way) return toJson(schema, value, options);
   const json = toJson(schema, lightened(value, way) as Message, options);
   const messages = messagesIn(value, way);
   messagesIn(json, way).forEach((message, index) => {
     const data = messages[index]?.data as Uint8Array | undefined;
-    if (message && data?.length)
-      message.data = Buffer.from(data.buffer, data.byteOffset, data.length).toString('base64');
+    if (message && data?.length) message.data = spellData(data);
   });
   return json;
+}
+
+/**
+ * For JSON that is to become text. `JSON.stringify` is slow over long strings, and base64 needs no escaping. So the JSON
+ * holds marks in place of the data, and `withData` replaces those in the text.
+ */
+export function wireDraft(schema: DescMessage, value: Message, options?: Partial<JsonWriteOptions>) {
+  const all: Uint8Array[] = [];
+  // It is new each time, so that no message can hold it.
+  const mark = randomUUID();
+  const json = wireJson(schema, value, options, (data) => `${mark}${all.push(data) - 1}${mark}`);
+  const fill = (piece: string, position: number) => (position % 2 ? toBase64(all[Number(piece)] as Uint8Array) : piece);
+  return { json, withData: (text: string) => (all.length > 0 ? text.split(mark).map(fill).join('') : text) };
 }
 
 /** Node decodes anything, so only the usual spelling is taken. The library judges the others. */

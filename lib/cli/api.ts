@@ -1,8 +1,8 @@
 // Calls any method of the API over REST, by the routes in its proto.
 
-import { create, type DescMessage, type JsonObject } from '@bufbuild/protobuf';
-import { toRestRequest } from '../api/rest-client.js';
-import { fromWireJson, wireJson } from '../api/wire-json.js';
+import { create, type DescMessage } from '@bufbuild/protobuf';
+import { spellCall } from '../api/rest-client.js';
+import { fromWireJson } from '../api/wire-json.js';
 import type { Reply } from '../client/connection.js';
 import { gatewayFailure, networkFailure } from '../client/failures.js';
 import type { Api } from '../model/api-client.js';
@@ -21,8 +21,8 @@ async function toError(response: Reply, address: string): Promise<CommandError> 
 
 export function apiOn(connection: Connection): Api {
   return async (rpc, request, signal) => {
-    const json = wireJson(rpc.input as DescMessage, create(rpc.input, request)) as JsonObject;
-    const response = await connection.send({ ...toRestRequest(rpc, json), signal }).catch((error) => {
+    const rest = spellCall(rpc, create(rpc.input as DescMessage, request));
+    const response = await connection.send({ ...rest, signal }).catch((error) => {
       if (signal?.aborted) throw error;
       if (error instanceof PubSubError) throw new CommandError(error.message, 'UNSIGNED');
       throw new CommandError(

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { wireJson } from '../api/wire-json.js';
+import { wireDraft } from '../api/wire-json.js';
 import { isStatus } from '../model/api-client.js';
 import { type PubsubMessage, PubsubMessageSchema, Subscriber } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
 import { CommandError } from './errors.js';
@@ -15,10 +15,13 @@ function checkFormat({ format }: Output): void {
 }
 
 function lineOf({ isJson }: Output, message: PubsubMessage): string {
-  if (isJson) return JSON.stringify(wireJson(PubsubMessageSchema, message));
+  if (isJson) {
+    const { json, withData } = wireDraft(PubsubMessageSchema, message);
+    return withData(oneLine(JSON.stringify(json)));
+  }
   const { publishTime, messageId, orderingKey, data, attributes } = message;
   const parts = [formatTime(publishTime), messageId, orderingKey, formatData(data), formatPairs(attributes)];
-  return parts.filter(Boolean).join('  ').trimEnd();
+  return oneLine(parts.filter(Boolean).join('  ').trimEnd());
 }
 
 /** Prints a line for each message, and only then acks it. It ends on a signal, or when nobody reads its output. */
@@ -30,7 +33,7 @@ export async function followSubscription({ api, output }: Session, subscription:
   while (!stopping.signal.aborted) {
     try {
       const { receivedMessages } = await api(S.pull, { subscription, maxMessages: 1000 }, stopping.signal);
-      const lines = receivedMessages.flatMap(({ message }) => (message ? oneLine(lineOf(output, message)) : []));
+      const lines = receivedMessages.flatMap(({ message }) => (message ? lineOf(output, message) : []));
       if (lines.length > 0) console.log(lines.join('\n'));
       await output.flushed();
       if (receivedMessages.length > 0)

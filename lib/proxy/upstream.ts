@@ -1,8 +1,8 @@
 // Calls the deployed API over REST, and tries again after the gateway's own errors.
 import { create, type DescMessage, type DescMethod, type JsonObject } from '@bufbuild/protobuf';
-import { toRestRequest } from '../api/rest-client.js';
+import { spellCall } from '../api/rest-client.js';
 import { decodePath, matchRoute } from '../api/rest-routes.js';
-import { fromWireJson, wireJson } from '../api/wire-json.js';
+import { fromWireJson } from '../api/wire-json.js';
 import type { Connection, Reply } from '../client/connection.js';
 import { gatewayFailure, networkFailure } from '../client/failures.js';
 import { fitsLambda, MAX_LAMBDA_BODY_BYTES } from '../client/request-size.js';
@@ -31,9 +31,9 @@ function leadsTo(rpc: DescMethod, method: string, path: string): boolean {
 }
 
 function spell(rpc: DescMethod, request: Parameters<Api>[1]) {
-  let rest: ReturnType<typeof toRestRequest>;
+  let rest: ReturnType<typeof spellCall>;
   try {
-    rest = toRestRequest(rpc, wireJson(rpc.input, create(rpc.input as DescMessage, request)) as JsonObject);
+    rest = spellCall(rpc, create(rpc.input as DescMessage, request));
   } catch (error) {
     throw invalidArgument(`The request is not a valid ${rpc.input.name}: ${quote((error as Error).message)}.`);
   }

@@ -2,6 +2,7 @@
 // refuse requests from such pages.
 import { BlockList, isIP } from 'node:net';
 import { PubSubError, quote } from '../model/errors.js';
+import { rememberingLast } from '../util/collections.js';
 
 const LOOPBACK = new BlockList();
 LOOPBACK.addSubnet('127.0.0.0', 8);
@@ -15,10 +16,13 @@ export function isLoopback(host: string): boolean {
 
 const parseUrl = (text: string) => (URL.canParse(text) ? new URL(text) : undefined);
 
+/** Nearly every request names the same host as the one before. */
+const namesLoopback = rememberingLast((host: string) => isLoopback(parseUrl(`http://${host}`)?.hostname ?? ''));
+
 export function checkOrigin(headers: { host?: string; origin?: string }, boundToLoopback: boolean): void {
   const { host = '', origin } = headers;
   // DNS rebinding: a page whose own name now resolves to 127.0.0.1 passes the Origin check, but Host gives it away.
-  if (boundToLoopback && !isLoopback(parseUrl(`http://${host}`)?.hostname ?? '')) {
+  if (boundToLoopback && !namesLoopback(host)) {
     throw new PubSubError('PERMISSION_DENIED', `This server answers only to localhost, not to "${quote(host)}".`);
   }
   if (origin !== undefined && parseUrl(origin)?.host !== host.toLowerCase()) {
