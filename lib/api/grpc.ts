@@ -1,4 +1,12 @@
-import { create, type DescMessage, fromBinary, type MessageInitShape, toBinary } from '@bufbuild/protobuf';
+import {
+  create,
+  type DescMessage,
+  fromBinary,
+  isMessage,
+  type Message,
+  type MessageInitShape,
+  toBinary,
+} from '@bufbuild/protobuf';
 import { anyPack } from '@bufbuild/protobuf/wkt';
 import {
   Metadata,
@@ -10,7 +18,8 @@ import {
 } from '@grpc/grpc-js';
 import { invalidArgument, type PubSubError, payloadTooLarge, quote, STATUS_CODES } from '../model/errors.js';
 import { MAX_REQUEST_BYTES } from '../model/limits.js';
-import { Publisher } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
+import { encodeReceived } from '../model/messages/binary.js';
+import { Publisher, PullResponseSchema, StreamingPullResponseSchema } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
 import { ErrorInfoSchema } from '../proto/gen/google/rpc/error_details_pb.js';
 import { StatusSchema } from '../proto/gen/google/rpc/status_pb.js';
 import type { Stream } from '../service/pull/stream-session.js';
@@ -46,8 +55,15 @@ function decode(schema: DescMessage, bytes: Buffer) {
   }
 }
 
+function binaryOf(schema: DescMessage, message: Message): Uint8Array {
+  if (!isMessage(message, PullResponseSchema) && !isMessage(message, StreamingPullResponseSchema))
+    return toBinary(schema, message);
+  const rest = { ...message, receivedMessages: [] };
+  return encodeReceived(message.receivedMessages, toBinary(schema, rest));
+}
+
 function encode(schema: DescMessage, message: MessageInitShape<DescMessage> | undefined): Buffer {
-  const bytes = toBinary(schema, create(schema, message));
+  const bytes = binaryOf(schema, create(schema, message));
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 

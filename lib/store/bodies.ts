@@ -2,11 +2,12 @@
 
 import { createCipheriv, createDecipheriv, randomBytes } from 'node:crypto';
 import { brotliCompressSync, brotliDecompressSync, constants } from 'node:zlib';
-import { create, fromBinary, toBinary } from '@bufbuild/protobuf';
+import { fromBinary } from '@bufbuild/protobuf';
 import { LRUCache } from 'lru-cache';
 import type { Batch } from '../model/messages/batch.js';
+import { encodeMessages } from '../model/messages/binary.js';
 import type { MessageContent } from '../model/messages/messages.js';
-import { PublishRequestSchema, PubsubMessageSchema } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
+import { PublishRequestSchema } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
 import type { ObjectRange } from '../storage/objects.js';
 import { toTtlSeconds } from '../storage/table.js';
 import { DAY_MS } from '../util/clock.js';
@@ -66,13 +67,12 @@ export const bodyPartition = (batch: Batch): string => `${KEY_PREFIX.body}${batc
 // A body is stored as a PublishRequest. Message ids follow from the batch, so `messageId` carries the schema's uid.
 function encode(messages: readonly MessageContent[]): Uint8Array {
   const contents = messages.map(({ data, attributes, orderingKey, schemaUid = '' }) => ({
-    $typeName: PubsubMessageSchema.typeName,
     data,
     attributes,
     orderingKey,
     messageId: schemaUid,
   }));
-  return toBinary(PublishRequestSchema, create(PublishRequestSchema, { messages: contents }));
+  return encodeMessages(contents);
 }
 
 const decode = (encoded: Uint8Array): MessageContent[] =>

@@ -274,9 +274,8 @@ export class EntryStore {
 
 function leaseSwap(entry: Entry, changes: Leases) {
   const after = [...withChanges(entry.leases, changes)];
-  const tokens = new Set(
-    [...changes].flatMap(([index, { token }]) => [token, entry.leases.get(index)?.token ?? token]),
-  );
+  const tokens = new Set<string>();
+  changes.forEach(({ token }, index) => void tokens.add(token).add(entry.leases.get(index)?.token ?? token));
   const update = [...tokens].map((token) => {
     const own = after.filter(([, lease]) => lease.token === token);
     return own.length > 0 ? set(leaseOf(token), formatLeases(own)) : remove(leaseOf(token));

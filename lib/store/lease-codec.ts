@@ -3,15 +3,14 @@
 import type { Lease, LeaseState, Leases } from '../model/delivery/lease.js';
 import type { Batch } from '../model/messages/batch.js';
 import { DAY_MS } from '../util/clock.js';
-import { groupBy, range } from '../util/collections.js';
+import { groupBy, range, rememberingLast } from '../util/collections.js';
 import { checkStored } from './damage.js';
 
 /** Spells sorted indexes as `0-4,7`. */
 export function formatIndexes(indexes: readonly number[]): string {
-  const runs = groupBy(indexes.entries(), ([position, index]) => index - position);
-  return [...runs.values()]
-    .map(([[, first], ...rest]) => (rest.length > 0 ? `${first}-${first + rest.length}` : first))
-    .join(',');
+  const firsts = indexes.filter((index, position) => indexes[position - 1] !== index - 1);
+  const lasts = indexes.filter((index, position) => indexes[position + 1] !== index + 1);
+  return firsts.map((first, run) => (first === lasts[run] ? first : `${first}-${lasts[run]}`)).join(',');
 }
 
 export function parseIndexes(text: string): number[] {
@@ -52,7 +51,8 @@ const marksOf = ({ state, delayMs }: Lease) => STATE_MARKS[state] + (delayMs ===
 
 /** Spells one token's leases as groups of `end:attempt:indexes`, with marks for the state and any delay after the attempt. */
 export function formatLeases(leases: Iterable<[number, Lease]>): string {
-  const groups = groupBy(leases, ([, l]) => `${l.endsAtMs.toString(36)}:${l.attempt}${marksOf(l)}`);
+  const termsOf = rememberingLast((l: Lease) => `${l.endsAtMs.toString(36)}:${l.attempt}${marksOf(l)}`);
+  const groups = groupBy(leases, ([, lease]) => termsOf(lease));
   return [...groups]
     .map(([terms, group]) => `${terms}:${formatIndexes(group.map(([index]) => index).sort((a, b) => a - b))}`)
     .join(';');

@@ -96,9 +96,13 @@ export function settleLease(
 export function settleLeases<C extends Claim>(leases: Leases, claims: readonly C[], how: Settlement, moment: Moment) {
   const changes = new Map<number, Lease>();
   const refusals = new Map<C, Refusal>();
+  let last: { before: Lease | undefined; token: string; after: Lease | undefined } | undefined;
   for (const claim of claims) {
     const before = leases.get(claim.index);
-    const after = settleLease(before, claim, how, moment);
+    // Messages that went out together share one lease, so they share the outcome too.
+    if (!last || last.before !== before || last.token !== claim.token)
+      last = { before, token: claim.token, after: settleLease(before, claim, how, moment) };
+    const { after } = last;
     if (!after) refusals.set(claim, 'invalid');
     else if (after !== before) changes.set(claim.index, after);
   }

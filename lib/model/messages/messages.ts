@@ -28,10 +28,16 @@ export function contentBytes({ data, attributes, orderingKey }: MessageContent):
 /** A generous allowance for the field names, ack id, message id and publish time of one received message. */
 const ENVELOPE_BYTES = 400;
 
+const textBytes = (attributes: MessageContent['attributes'], orderingKey: string) =>
+  Buffer.byteLength(JSON.stringify(JSON.stringify([attributes, orderingKey])));
+const NO_TEXT_BYTES = textBytes({}, '');
+
 /** The most room that a message takes in any reply: as JSON, inside the JSON string that a Lambda function returns. */
 export function replyBytes({ data, attributes, orderingKey }: MessageContent): number {
-  const textBytes = Buffer.byteLength(JSON.stringify(JSON.stringify([attributes, orderingKey])));
-  return Math.ceil(data.length / 3) * 4 + textBytes + ENVELOPE_BYTES;
+  const hasText = orderingKey !== '' || Object.keys(attributes).length > 0;
+  return (
+    Math.ceil(data.length / 3) * 4 + (hasText ? textBytes(attributes, orderingKey) : NO_TEXT_BYTES) + ENVELOPE_BYTES
+  );
 }
 
 /** The reverse of `replyBytes`, for some messages together. It counts their attributes as data. */

@@ -1,0 +1,64 @@
+// Protobuf's binary form of the lists of messages that are most of a server's bytes. The library's `toBinary` grows a
+// new buffer for each call, which costs more than the encoding. This keeps one, and writes the same bytes.
+import { BinaryWriter, WireType } from '@bufbuild/protobuf/wire';
+import type { PubsubMessage, ReceivedMessage } from '../../proto/gen/google/pubsub/v1/pubsub_pb.js';
+
+type Encodable = Pick<PubsubMessage, 'data' | 'attributes' | 'orderingKey' | 'messageId' | 'publishTime'>;
+
+/** A writer that has grown beyond this is let go. */
+const MOST_KEPT_BYTES = 2 * 1024 * 1024;
+let spare: BinaryWriter | undefined;
+
+const delimited = (writer: BinaryWriter, field: number) => writer.tag(field, WireType.LengthDelimited);
+const varint = (writer: BinaryWriter, field: number) => writer.tag(field, WireType.Varint);
+
+function encodeList<Item>(
+  field: number,
+  items: readonly Item[],
+  write: (writer: BinaryWriter, item: Item) => void,
+  rest?: Uint8Array,
+) {
+  const writer = spare ?? new BinaryWriter();
+  spare = undefined;
+  for (const item of items) {
+    write(delimited(writer, field).fork(), item);
+    writer.join();
+  }
+  if (rest) writer.raw(rest);
+  const bytes = writer.finish();
+  if (bytes.length <= MOST_KEPT_BYTES) spare = writer;
+  return bytes;
+}
+
+function writeMessage(writer: BinaryWriter, { data, attributes, messageId, publishTime, orderingKey }: Encodable) {
+  if (data.length > 0) delimited(writer, 1).bytes(data);
+  for (const [key, value] of Object.entries(attributes)) {
+    delimited(writer, 2).fork();
+    delimited(writer, 1).string(key);
+    delimited(writer, 2).string(value).join();
+  }
+  if (messageId) delimited(writer, 3).string(messageId);
+  if (publishTime) {
+    delimited(writer, 4).fork();
+    if (publishTime.seconds) varint(writer, 1).int64(publishTime.seconds);
+    if (publishTime.nanos) varint(writer, 2).int32(publishTime.nanos);
+    writer.join();
+  }
+  if (orderingKey) delimited(writer, 5).string(orderingKey);
+}
+
+function writeReceived(writer: BinaryWriter, { ackId, message, deliveryAttempt }: ReceivedMessage) {
+  if (ackId) delimited(writer, 1).string(ackId);
+  if (message) {
+    writeMessage(delimited(writer, 2).fork(), message);
+    writer.join();
+  }
+  if (deliveryAttempt) varint(writer, 3).int32(deliveryAttempt);
+}
+
+/** A PublishRequest that has only messages. */
+export const encodeMessages = (messages: readonly Encodable[]): Uint8Array => encodeList(2, messages, writeMessage);
+
+/** A PullResponse or a StreamingPullResponse. `rest` is its other fields, already encoded. */
+export const encodeReceived = (messages: readonly ReceivedMessage[], rest: Uint8Array): Uint8Array =>
+  encodeList(1, messages, writeReceived, rest);
