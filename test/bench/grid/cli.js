@@ -10,14 +10,15 @@ import { consumeByPulls, withBytes } from './api.js';
 
 export function onCommandLine(address, project, checkout) {
   const common = ['--endpoint', address, '--project', project, '--format', 'json'];
-  const start = (args) => spawn(process.execPath, [resolve(programOf(checkout)), ...args, ...common]);
-  async function pombo(args, input) {
+  const start = (args) => spawn(process.execPath, [resolve(programOf(checkout)), ...common, ...args]);
+  async function printed(args, input) {
     const child = start(args);
     child.stdin.end(input);
     const [output, errors, [code]] = await Promise.all([text(child.stdout), text(child.stderr), once(child, 'exit')]);
     if (code !== 0) throw new Error(`pombo ${args.slice(0, 2).join(' ')} failed: ${errors}`);
-    return output && JSON.parse(output);
+    return output;
   }
+  const pombo = async (args, input) => JSON.parse((await printed(args, input)) || 'null');
   const on = (id, verb, ...flags) => pombo(['subscriptions', verb, id, ...flags]);
 
   async function tail(id, count) {
@@ -50,6 +51,10 @@ export function onCommandLine(address, project, checkout) {
     seek: (id, snapshotId) => on(id, 'seek', '--snapshot', snapshotId),
     peek: async (id, count) =>
       (await on(id, 'peek', '--limit', String(count))).map(({ message }) => withBytes(message)),
+    async peekTable(id, count) {
+      const table = await printed(['subscriptions', 'peek', id, '--limit', String(count), '--format', 'table']);
+      return table.match(/^\d{16} /gm).length;
+    },
     redrive: async (id) => (await on(id, 'redrive')).redriven,
     exportTo: (id, { bucket, filenamePrefix, filenameSuffix, maxMessages }) =>
       on(

@@ -35,7 +35,7 @@ async function runShape(shape, { open }, { host, checkout, project }, size) {
   return steps;
 }
 
-/** On fresh servers, so that the peak of memory is this shape's. The first small run only warms them up. */
+/** On fresh servers, so that the peak of memory is this shape's. A first small run warms them up. */
 function measure(shape, column, checkout, times) {
   const face = INTERFACES[column];
   const size = Math.ceil(times * (shape.sizes?.[column] ?? face.sizeOf?.(shape.size) ?? shape.size));
@@ -43,7 +43,7 @@ function measure(shape, column, checkout, times) {
     () => face.start(checkout),
     async (host) => {
       const run = (project, count) => runShape(shape, face, { host, checkout, project }, count);
-      await run('warm', size);
+      if (!face.isCold) await run('warm', size);
       const small = await run('small', size);
       const large = await run('large', LARGER * size);
       const withGrowth = (figures, name) =>

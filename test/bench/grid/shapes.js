@@ -91,6 +91,14 @@ async function manySubscriptions({ admin, step }, count) {
   for (const got of await step('consume', count, 'consumeEach', ids, messages.length)) checkSame(got, messages);
 }
 
+async function scheduled({ admin, step }, count) {
+  const timeOf = (index) => new Date(Date.now() + 3_600_000 + index * 1000).toISOString();
+  const messages = messagesOf(count, 1000, (index) => ({ attributes: { pombo_deliver_at: timeOf(index) } }));
+  await admin.createPair();
+  await step('', count, 'publish', messages);
+  checkSame(await admin.peek('billing'), messages);
+}
+
 async function nackStorm({ admin, step }, count) {
   const messages = messagesOf(count);
   await admin.createPair();
@@ -113,6 +121,7 @@ async function peek({ admin, step }, count) {
   await admin.createPair();
   await admin.publish(messages);
   checkSame(await step('', count, 'peek', 'billing', count), messages);
+  strictEqual(await step('as a table', count, 'peekTable', 'billing', count), count);
 }
 
 async function redrive({ admin, step }, count) {
@@ -226,9 +235,10 @@ export const SHAPES = {
     sizes: { handlers: 20 },
     run: roundTrip((count) => messagesOf(count, 1000, (index) => ({ attributes: { pombo_dedup_id: `id-${index}` } }))),
   },
+  scheduled: { title: 'Scheduled, each for its own time', size: 100, sizes: { handlers: 10 }, run: scheduled },
   nacks: { title: 'A nack storm', unit: 'delivery', size: 300, sizes: { cli: 50 }, run: nackStorm },
   seek: { title: 'Seek', size: 1000, sizes: { console: 1000 }, run: seek },
-  peek: { title: 'Peek', size: 1000, sizes: { console: 20 }, run: peek },
+  peek: { title: 'Peek', size: 1000, sizes: { console: 20, cli: 500 }, run: peek },
   redrive: { title: 'Redrive', size: 300, sizes: { console: 300 }, run: redrive },
   export: { title: 'Export to files', size: 1000, sizes: { console: 1000, handlers: 1000 }, run: exportToFiles },
   push: { title: 'Push', size: 200, cannot: { handlers: 'Needs https' }, run: push },

@@ -4,6 +4,7 @@ import { crashAtEachCall } from '../../support/crash-each-call.js';
 import { backoff, keyed, numbered, texts } from '../../support/google.js';
 import { allPages, operate } from '../../support/operations.js';
 import { pushTo, startPushing } from '../../support/pushing.js';
+import { intercept } from '../../support/table-calls.js';
 import { startWebhook } from '../../support/webhook.js';
 import { publishSingly, startPombo, testOnAws } from '../../support/world.js';
 
@@ -53,6 +54,26 @@ test('stats say "at least" of a large backlog, which peek lists whole and in ord
   const peeked = await peekAll(pombo, 60);
   expect(peeked.map(({ message }) => message.messageId - 1e15)).toEqual(numbered(2001).map((_, index) => index));
   expect([peeked.at(-1).dataBytes, atob(peeked.at(-1).message.data).length]).toEqual([100_000, 65_536]);
+});
+
+test('a page of peek opens only the entries that it needs', async () => {
+  const pombo = await startPombo();
+  await pombo.createPair();
+  const ids = await pombo.publish('orders', numbered(1000));
+  const opened = new Set();
+  const watched = (item) =>
+    new Proxy(item, {
+      get(_, field) {
+        if (field === 'cursor') opened.add(item.sk);
+        return item[field];
+      },
+    });
+  intercept('queryPage', (proceed) => proceed().then((page) => ({ ...page, items: page.items.map(watched) })));
+  for (const choice of [{ pageSize: 50 }, { messageId: ids.at(-1) }]) {
+    opened.clear();
+    await operate(pombo, 'billing', 'peek', choice);
+    expect(opened.size).toBe(1);
+  }
 });
 
 testOnAws('stats show why a push subscription is stuck', async () => {
