@@ -106,9 +106,8 @@ async function addToBacklogs(
         .filter(({ members }) => members.length > 0),
     }))
     .filter(({ wanted }) => wanted.length > 0);
-  const unwritten = batches.filter(
-    (one) => !one.body && shares.some(({ wanted }) => wanted.some(({ outgoing }) => outgoing === one)),
-  );
+  const wantedByAny = new Set(shares.flatMap(({ wanted }) => wanted.map(({ outgoing }) => outgoing)));
+  const unwritten = batches.filter((one) => !one.body && wantedByAny.has(one));
   const bodies = await store.bodies.write(unwritten);
   for (const [index, outgoing] of unwritten.entries()) outgoing.body = bodies[index];
   const newer = shares.filter(({ wanted }) => wanted.some(({ outgoing }) => needsNewerFormat(outgoing)));
