@@ -40,7 +40,7 @@ export const nodeTransport: Transport = async (url, { method, headers, body, sig
     const length = bytes && { 'content-length': bytes.length };
     const request = client.request(url, {
       method,
-      headers: { ...headers, ...length },
+      headers: { 'user-agent': 'pombo', ...headers, ...length },
       signal,
       timeout: LIMIT_MS.silence,
     });
