@@ -1,9 +1,10 @@
 // The grid's operations over the API, on REST or gRPC. The clients are bare, so that little of their work is measured.
 import { setTimeout as sleep } from 'node:timers/promises';
-import { fromBinary, fromJson, toBinary, toJson } from '@bufbuild/protobuf';
+import { fromBinary, fromJson, toBinary } from '@bufbuild/protobuf';
 import { protos } from '@google-cloud/pubsub';
 import { Client, credentials } from '@grpc/grpc-js';
 import { toRestRequest } from '../../../lib/api/rest-client.js';
+import { wireJson } from '../../../lib/api/wire-json.js';
 import { Publisher, Subscriber } from '../../../lib/proto/gen/google/pubsub/v1/pubsub_pb.js';
 import { SchemaService } from '../../../lib/proto/gen/google/pubsub/v1/schema_pb.js';
 import { Operations } from '../../../lib/proto/gen/pombo/v1/pombo_pb.js';
@@ -155,7 +156,7 @@ function wireOf(rpc) {
   const path = `/${rpc.parent.typeName}/${rpc.name}`;
   if (rpc.parent === Operations) {
     const encode = (json) => Buffer.from(toBinary(rpc.input, fromJson(rpc.input, json)));
-    return [path, encode, (bytes) => toJson(rpc.output, fromBinary(rpc.output, bytes))];
+    return [path, encode, (bytes) => wireJson(rpc.output, fromBinary(rpc.output, bytes))];
   }
   const [input, output] = [rpc.input, rpc.output].map(({ name }) => protos.google.pubsub.v1[name]);
   return [path, (request) => input.encode(request).finish(), (bytes) => output?.decode(bytes)];
