@@ -1,58 +1,22 @@
-import { create, type JsonValue } from '@bufbuild/protobuf';
-import { type PubSubError, STATUS_CODES, type Status } from '../model/errors.js';
+import { create } from '@bufbuild/protobuf';
 import type { Call } from '../service/core/call.js';
 import type { Service } from '../service/core/service.js';
 import { type Identify, type Responder, responderOf } from './dispatch.js';
-import { ERROR_DOMAIN, toCallerError } from './errors.js';
+import { toCallerError } from './errors.js';
 import { parseBody } from './rest-body.js';
 import { parseSelection, type Selection, select } from './rest-fields.js';
 import { type RestRequest, readParameters, type SystemParameters } from './rest-parameters.js';
 import { buildRequest } from './rest-request.js';
+import { errorResponse, indented, jsonResponse, type RestResponse } from './rest-responses.js';
 import { matchRoute } from './rest-routes.js';
-import { wireJson } from './wire-json.js';
-
-export interface RestResponse {
-  statusCode: number;
-  headers: Record<string, string>;
-  body: string;
-}
-
-export const jsonResponse = (statusCode: number, body: string): RestResponse => ({
-  statusCode,
-  headers: { 'content-type': 'application/json; charset=UTF-8', 'x-content-type-options': 'nosniff' },
-  body,
-});
-
-/** What Google's older error format, `$.xgafv=1`, calls each status. */
-const LEGACY_REASONS: Partial<Record<Status, string>> = {
-  INVALID_ARGUMENT: 'badRequest',
-  NOT_FOUND: 'notFound',
-  ALREADY_EXISTS: 'alreadyExists',
-  PERMISSION_DENIED: 'forbidden',
-  FAILED_PRECONDITION: 'failedPrecondition',
-  ABORTED: 'aborted',
-  UNAUTHENTICATED: 'unauthorized',
-};
-
-const indented = (json: unknown) => `${JSON.stringify(json, undefined, 2)}\n`;
-
-export function errorResponse({ status, message, info }: PubSubError, asked?: SystemParameters): RestResponse {
-  const code = STATUS_CODES[status].http;
-  const details = info && [{ '@type': 'type.googleapis.com/google.rpc.ErrorInfo', domain: ERROR_DOMAIN, ...info }];
-  const reason = LEGACY_REASONS[status] ?? 'backendError';
-  const errors = asked?.hasLegacyErrors ? [{ message, domain: 'global', reason }] : undefined;
-  const json = { error: { code, message, errors, status, details } };
-  return jsonResponse(code, asked?.isPretty ? indented(json) : JSON.stringify(json));
-}
+import { wireDraft } from './wire-json.js';
 
 /**
- * Indents unless that would pass Lambda's limit, since a pull fills its reply without allowing for indentation. Lambda
- * measures the body after escaping it as a JSON string.
+ * Indenting may pass Lambda's limit, since a pull fills its reply without allowing for it. Lambda measures the body
+ * after escaping it as a JSON string.
  */
-function indentedIfItFits(json: JsonValue, maxReplyBytes: number | undefined): string {
-  const text = indented(json);
-  return maxReplyBytes && Buffer.byteLength(JSON.stringify(text)) > maxReplyBytes ? JSON.stringify(json) : text;
-}
+const fits = (text: string, maxReplyBytes: number | undefined) =>
+  !maxReplyBytes || Buffer.byteLength(JSON.stringify(text)) <= maxReplyBytes;
 
 type RestCall = Call & { identify(authorizationInQuery: string | undefined): ReturnType<Identify> };
 
@@ -77,12 +41,13 @@ export async function respondToRest(responder: Responder, request: RestRequest, 
       maxWaitMs: asked.maxWaitMs,
       identify: () => call.identify(authorization),
     });
-    const whole = wireJson(rpc.output, create(rpc.output, reply), {
+    const { json: whole, withData } = wireDraft(rpc.output, create(rpc.output, reply), {
       enumAsInteger,
       alwaysEmitImplicit: asked.showsDefaults,
     });
     const json = selection ? select(whole, selection) : whole;
-    return jsonResponse(200, asked.isPretty ? indentedIfItFits(json, call.maxReplyBytes) : JSON.stringify(json));
+    const pretty = asked.isPretty && withData(indented(json));
+    return jsonResponse(200, pretty && fits(pretty, call.maxReplyBytes) ? pretty : withData(JSON.stringify(json)));
   } catch (error) {
     return errorResponse(toCallerError(error, responder.log), asked);
   }
