@@ -45,7 +45,7 @@ async function printConfig(inventory: Inventory, project: string, renamedTo: str
   for (const note of notes) console.error(`Note: ${oneLine(note)}`);
   if (findings.length > 0 && !how.skipUnsupported) {
     throw new CommandError(
-      `${findings.length} of these cannot move as they are, so no config was printed. To go without them, add --skip-unsupported.`,
+      `${findings.length} of these cannot move unchanged, so no config was printed. To leave out what cannot, add --skip-unsupported.`,
     );
   }
   process.stdout.write(printable(how.format.name === 'json' ? `${JSON.stringify(config, null, 2)}\n` : toYaml(config)));

@@ -7,6 +7,7 @@ import { DEDUP_ID_ATTRIBUTE } from '../model/messages/deduplication.js';
 import { checkPublish, type MessageContent, replyBytes } from '../model/messages/messages.js';
 import { DELIVER_AT_ATTRIBUTE } from '../model/messages/schedule.js';
 import { Publisher, PublishResponseSchema } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
+import { counted } from '../util/counted.js';
 import { parseZonedTimeMs } from '../util/times.js';
 import { REQUEST_BYTES } from './api.js';
 import { republish } from './archives/republish.js';
@@ -86,7 +87,7 @@ async function publish(session: Session, flags: PublishFlags, id: string): Promi
       if (flags.lines === undefined || !(error instanceof CommandError)) throw error;
       const message = error.message.replace(/messages\[(\d+)\]/, (_, index) => `Line ${messages[Number(index)]?.line}`);
       throw new CommandError(
-        `${message}\n${messageIds.length} messages were published. Go on from line ${messages[0]?.line}.`,
+        `${message}\nPublished ${counted(messageIds.length, 'message')} before this error. Go on from line ${messages[0]?.line}.`,
         error.status,
       );
     });
@@ -94,7 +95,9 @@ async function publish(session: Session, flags: PublishFlags, id: string): Promi
     output.progress(`Published ${messageIds.length} of ${all.length}`);
   }
   const sentence =
-    flags.lines === undefined ? `Published message ${messageIds[0]}.` : `Published ${messageIds.length} messages.`;
+    flags.lines === undefined
+      ? `Published message ${messageIds[0]}.`
+      : `Published ${counted(messageIds.length, 'message')}.`;
   output.changed(sentence, PublishResponseSchema, create(PublishResponseSchema, { messageIds }));
 }
 

@@ -3,6 +3,7 @@ import { type Api, listAll } from '../model/api-client.js';
 import { invalidArgument } from '../model/errors.js';
 import type { Topic } from '../proto/gen/google/pubsub/v1/pubsub_pb.js';
 import { type Schema, SchemaService, SchemaView } from '../proto/gen/google/pubsub/v1/schema_pb.js';
+import { counted } from '../util/counted.js';
 
 export const REVISION_FIELDS = ['firstRevisionId', 'lastRevisionId'] as const;
 
@@ -33,7 +34,7 @@ export function withRevisionIds(topic: Topic, definitions: string[], revisions: 
     const definition = definitions[place - 1];
     if (definition === undefined)
       throw invalidArgument(
-        `${field} is #${place}, but this file gives ${definitions.length} revisions of the schema.`,
+        `${field} is #${place}, but this file gives ${counted(definitions.length, 'revision')} of the schema.`,
       );
     // A rollback repeats a definition, so it is told from its twins by how many came before.
     const twinsBefore = definitions.slice(0, place - 1).filter((one) => isSameDefinition(one, definition)).length;

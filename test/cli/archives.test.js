@@ -151,13 +151,16 @@ test('a truncated or foreign file is named, with the place and the count', async
   const line = '{"data":"aGk=","messageId":"1"}\n';
   const snappy = { codec: 'snappy', codecs: { snappy: (bytes, done) => done(null, bytes) } };
   for (const [content, pattern, topic = 'copy'] of [
-    [(await container(PLAIN, records)).subarray(0, -18), /archive, record 3: .*cut short.*\n2 messages were/],
+    [
+      (await container(PLAIN, records)).subarray(0, -18),
+      /archive, record 3: .*cut short.*\nPublished 2 messages before/,
+    ],
     [(await container(PLAIN, records, { codec: 'deflate' })).subarray(0, -20), /archive, record \d: .*cut short/],
-    [await container(PLAIN, records, snappy), /archive, its header: the codec "snappy".*\n0 messages/],
-    [line + line.slice(0, 12), /archive, line 2: .*cut short.*\n1 messages were/],
+    [await container(PLAIN, records, snappy), /archive, its header: the codec "snappy".*\nPublished 0 messages/],
+    [line + line.slice(0, 12), /archive, line 2: .*cut short.*\nPublished 1 message before/],
     [Buffer.from(`\ufeff${line}`, 'utf16le'), /archive, line 1: .*PowerShell/],
     ['{"data":"text"}\n', /archive, line 1: .*--lines/],
-    [line, /before \S+archive, line 1 was published.\n0 messages/, 'missing'],
+    [line, /before \S+archive, line 1 was published.\nPublished 0 messages/, 'missing'],
   ]) {
     const result = await pombo.attempt(`topics publish ${topic} --from`, saved(content));
     expect(result).toMatchObject({ code: 1, stderr: expect.stringMatching(pattern) });
@@ -173,5 +176,7 @@ test('an empty record is counted, and stops nothing', async () => {
       ['a', '', 'b'].map((text) => ({ data: Buffer.from(text) })),
     ),
   );
-  expect((await pombo.attempt('topics publish copy --from', file)).stderr).toContain('Published 2 messages. Skipped 1');
+  expect((await pombo.attempt('topics publish copy --from', file)).stderr).toContain(
+    'Published 2 messages. Skipped 1 empty record.',
+  );
 });

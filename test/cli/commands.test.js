@@ -113,7 +113,7 @@ test('schemas and policies are managed', async () => {
   expect(await pombo.json('schemas list-revisions order')).toHaveLength(1);
   await pombo.run('topics create orders --schema order --message-encoding json');
   const refused = await pombo.spawn('topics publish orders --lines -', [], { input: '{"n":1}\n\n{"n":"x"}' }).exited;
-  expect(refused.stderr).toMatch(/Line 3 does not fit .* at n,.*\n0 messages were published/);
+  expect(refused.stderr).toMatch(/Line 3 does not fit .* at n,.*\nPublished 0 messages before/);
   expect(
     (await pombo.attempt('schemas validate-message --schema-name order --message-encoding json --message []')).stderr,
   ).toContain('found an array');

@@ -4,6 +4,7 @@ import { MESSAGES_PER_PUBLISH } from '../../model/limits.js';
 import { replyBytes } from '../../model/messages/messages.js';
 import { Publisher } from '../../proto/gen/google/pubsub/v1/pubsub_pb.js';
 import { groupBy } from '../../util/collections.js';
+import { counted } from '../../util/counted.js';
 import { REQUEST_BYTES } from '../api.js';
 import { CommandError } from '../errors.js';
 import type { Session } from '../session.js';
@@ -69,8 +70,12 @@ export async function republish({ api, output }: Session, topic: string, files: 
     for await (const window of windowsOf(files, () => skipped++)) await publishWindow(window);
   } catch (error) {
     if (!(error instanceof CommandError)) throw error;
-    throw new CommandError(`${error.message}\n${published} messages were already published.`, error.status);
+    throw new CommandError(
+      `${error.message}\nPublished ${counted(published, 'message')} before this error.`,
+      error.status,
+    );
   }
-  output.note(`Published ${published} messages.${skipped > 0 ? ` Skipped ${skipped} empty records.` : ''}`);
+  const skips = skipped > 0 ? ` Skipped ${counted(skipped, 'empty record')}.` : '';
+  output.note(`Published ${counted(published, 'message')}.${skips}`);
   if (output.isJson) output.value({ published });
 }

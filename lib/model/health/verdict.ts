@@ -1,11 +1,12 @@
 // Says in plain words how a subscription is doing, and why. The console and the command line both show this.
 import { Health_Level as Level } from '../../proto/gen/pombo/v1/pombo_pb.js';
 import { HOUR_MS } from '../../util/clock.js';
+import { counted } from '../../util/counted.js';
 import { isPush } from '../delivery/push-config.js';
 import { isExport } from '../export/config.js';
 import { emptyFinding, exportFindings, pullFindings, pushFindings } from './consumers.js';
 import { dueIn, type Facts, type Finding } from './facts.js';
-import { counted, messagesIn, sentence, spanOf } from './words.js';
+import { messagesIn, sentence, spanOf } from './words.js';
 
 /** Fewer failures than this are ordinary. */
 const MANY_FAILURES = 3;

@@ -1,10 +1,8 @@
 import { DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS } from '../../util/clock.js';
+import { counted } from '../../util/counted.js';
 import type { Census } from './facts.js';
 
 const UNITS = Object.entries({ day: DAY_MS, hour: HOUR_MS, minute: MINUTE_MS });
-
-export const counted = (count: number, noun: string): string =>
-  `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
 
 /** Rounded down, so that "at least" stays true. */
 export function spanOf(ms: number): string {
