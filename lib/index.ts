@@ -32,12 +32,14 @@ export interface RunningPombo {
   port: number;
   /** With `requireAuth`, an administrator's key. It stays valid across `reset()`. */
   credentials: PomboCredentials | undefined;
-  /** Deletes every resource and message, puts the clock back, and applies `config` again. */
+  /** Deletes every resource, message and file, puts the clock back, and applies `config` again. */
   reset(): Promise<void>;
   /** Moves the server's clock ahead. Resolves to its new time, once what came due has been done. */
   advance(ms: number): Promise<Date>;
   /** Resolves when the subscription, given by id or full name, has nothing unacked. By default it waits 4 seconds. */
   drained(subscription: string, options?: { timeoutMs?: number }): Promise<void>;
+  /** The files that subscriptions have written to a bucket, the oldest first. */
+  files(bucket: string): { name: string; data: Buffer }[];
   close(): Promise<void>;
 }
 
@@ -73,6 +75,7 @@ export async function startPombo(options: PomboOptions = {}): Promise<RunningPom
       checkOptions('drained()', waiting, ['timeoutMs']);
       await controls.drained(subscription, waiting.timeoutMs);
     },
+    files: (bucket) => controls.files(bucket),
     close,
   };
 }

@@ -15,7 +15,7 @@ interface EmbeddedOptions {
   /** The data's clock. Tokens keep the system's. */
   clock?: Clock;
   memory?: MemoryBudget;
-  buckets?: Buckets;
+  buckets: Buckets;
   track?: Track;
 }
 
@@ -23,7 +23,7 @@ export async function embeddedBackend(engine: Engine, options: EmbeddedOptions):
   const { clock, memory, buckets, track } = options;
   const storage = new EmbeddedStorage(engine, BODY_RULES, { clock });
   await storage.resumeClock();
-  if (buckets) storage.openBuckets = async () => buckets;
+  storage.openBuckets = async () => buckets;
   const service = createService({ storage, allowsHttpPush: true, refusesArnPush: true, shardGrowth: false });
   const context = { ...service, memory: memory ?? service.memory };
   const freed = storage.reclaim().then(() => storage.shrinkIfMostlyEmpty({ isServing: false }));

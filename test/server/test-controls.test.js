@@ -235,3 +235,17 @@ test('the documented example with credentials runs', async () => {
   const input = example('docs/local.md', 'With credentials');
   expect(await runNode(['--input-type=module'], { input }).exited).toMatchObject({ code: 0 });
 });
+
+test('an export is written when the clock reaches its duration, and kept until a reset', async () => {
+  const { pombo, client } = await start({ cloudStorageConfig: { bucket: 'archive', filenamePrefix: 'orders/' } });
+  await client.publish('orders', ['a', 'b']);
+  await expect(pombo.drained('billing', { timeoutMs: 0 })).rejects.toThrow(/2 waiting.*maxDuration/);
+  expect(pombo.files('archive')).toEqual([]);
+  await pombo.advance(5 * MINUTE_MS);
+  expect(pombo.files('archive')).toEqual([{ name: expect.stringMatching(/^orders\//), data: Buffer.from('a\nb\n') }]);
+  await pombo.drained('billing', { timeoutMs: 0 });
+  expect(pombo.files('other')).toEqual([]);
+  expect(() => pombo.files()).toThrow('bucket must be');
+  await pombo.reset();
+  expect(pombo.files('archive')).toEqual([]);
+});

@@ -2,6 +2,7 @@ import { inspect } from 'node:util';
 import pLimit from 'p-limit';
 import { failedPrecondition, invalidArgument, quote } from '../../model/errors.js';
 import { copySigningKey } from '../../service/push/signing-keys.js';
+import type { BucketFile } from '../../storage/embedded/memory-buckets.js';
 import { DAY_MS, HOUR_MS, SECOND_MS } from '../../util/clock.js';
 import type { TestControls } from '../test-routes.js';
 import { untilDrained } from './drained.js';
@@ -71,6 +72,12 @@ export class Controls implements TestControls {
     this.#checkOpen();
     const instance = this.#current;
     await instance.run(signal, (stop) => untilDrained(instance, subscription, limitMs, stop));
+  }
+
+  files(bucket: unknown): BucketFile[] {
+    if (typeof bucket !== 'string' || !bucket) throw invalidArgument("bucket must be a bucket's name.");
+    this.#checkOpen();
+    return this.#current.buckets.files(bucket);
   }
 
   close(): Promise<void> {

@@ -1,6 +1,7 @@
 // Waits until a subscription holds no unacked message.
 
 import { invalidArgument, PubSubError, quote } from '../../model/errors.js';
+import { isExport } from '../../model/export/config.js';
 import { type Census, dueIn } from '../../model/health/facts.js';
 import { parseName } from '../../model/names.js';
 import { isVisible } from '../../model/resources/backlog-owner.js';
@@ -24,15 +25,19 @@ async function findSubscription({ context, subscriptionNames }: Instance, given:
   throw invalidArgument(`Several projects have a subscription "${given}". Give one of ${choices}.`);
 }
 
-function describe(census: Census): string {
+function hintFor({ ready, backingOff, delayed, scheduled }: Census, writesFiles: boolean): string {
+  if (writesFiles && ready > 0) return '. Advance the clock by its maxDuration to have their file written';
+  return backingOff + delayed + scheduled > 0 ? '. Advance the clock to make them due' : '';
+}
+
+function describe(census: Census, writesFiles: boolean): string {
   const { leased, scheduled, isPartial } = census;
   const [waiting, backingOff] = [census.ready + census.behindKey, census.backingOff + census.delayed];
   const parts = Object.entries({ waiting, leased, 'backing off': backingOff, scheduled })
     .filter(([, count]) => count > 0)
     .map(([state, count]) => `${count} ${state}`);
   if (parts.length === 0) return 'it is still being filled';
-  const hint = backingOff + scheduled > 0 ? '. Advance the clock to make them due' : '';
-  return `it has ${isPartial ? 'at least ' : ''}${parts.join(', ')}${hint}`;
+  return `it has ${isPartial ? 'at least ' : ''}${parts.join(', ')}${hintFor(census, writesFiles)}`;
 }
 
 /** The time limit is in real time, so that moving the clock does not use it up. */
@@ -44,8 +49,9 @@ export async function untilDrained(instance: Instance, given: string, timeoutMs:
     const census = await takeCensus(instance.context, subscription);
     if (dueIn(census) + census.scheduled === 0 && !census.isPartial) return;
     if (performance.now() >= endMs) {
-      const { name } = subscription.settings;
-      throw new PubSubError('ABORTED', `${name} did not drain within ${timeoutMs} ms: ${describe(census)}.`);
+      const { settings } = subscription;
+      const left = describe(census, isExport(settings));
+      throw new PubSubError('ABORTED', `${settings.name} did not drain within ${timeoutMs} ms: ${left}.`);
     }
     await systemClock.sleep(POLL_MS, signal);
   }

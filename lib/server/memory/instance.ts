@@ -8,6 +8,7 @@ import { Subscriber, type Subscription } from '../../proto/gen/google/pubsub/v1/
 import { wakeDueMaintenance } from '../../service/backlogs/maintenance.js';
 import { sweepPushes } from '../../service/backlogs/push-wake-ups.js';
 import type { Service } from '../../service/core/service.js';
+import { MemoryBuckets } from '../../storage/embedded/memory-buckets.js';
 import { MemoryEngine } from '../../storage/embedded/memory-engine.js';
 import { HOUR_MS } from '../../util/clock.js';
 import { MovableClock } from '../../util/movable-clock.js';
@@ -30,6 +31,7 @@ export interface Seed {
 /** An in-memory server's data, clock, workers and calls, from one reset to the next. Instances share none of them. */
 export class Instance {
   readonly context: Service;
+  readonly buckets: MemoryBuckets;
   /** Every subscription that has been created here, which is how a short id finds its project. */
   readonly subscriptionNames = new Set<string>();
   readonly #backend: Backend;
@@ -38,8 +40,9 @@ export class Instance {
   readonly #responder: Responder;
   readonly #calls = new Calls();
 
-  private constructor(backend: Backend, clock: MovableClock, activity: Activity) {
+  private constructor(backend: Backend, clock: MovableClock, activity: Activity, buckets: MemoryBuckets) {
     this.context = backend.context;
+    this.buckets = buckets;
     this.#backend = backend;
     this.#clock = clock;
     this.#activity = activity;
@@ -47,10 +50,10 @@ export class Instance {
   }
 
   static async open({ config, owner, memory }: Seed): Promise<Instance> {
-    const [engine, clock] = [new MemoryEngine(), new MovableClock()];
+    const [engine, clock, buckets] = [new MemoryEngine(), new MovableClock(), new MemoryBuckets()];
     const activity = new Activity(() => engine.operations);
-    const backend = await embeddedBackend(engine, { clock, memory, track: activity.track });
-    const instance = new Instance(backend, clock, activity);
+    const backend = await embeddedBackend(engine, { clock, memory, buckets, track: activity.track });
+    const instance = new Instance(backend, clock, activity, buckets);
     try {
       if (owner) await createOwner(instance.context, owner);
       if (config) await applyConfig(directApi(instance.context), config, instance.context);
@@ -94,6 +97,8 @@ export class Instance {
     });
 
   async advance(ms: number): Promise<void> {
+    // A worker that is still loading this touches no storage, and so would pass for quiet.
+    await import('../../service/export/run.js');
     // A webhook's answer that is on its way must count from before the jump, or it would be taken for a timeout.
     await this.#activity.untilQuiet();
     let leftMs = ms;

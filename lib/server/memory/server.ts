@@ -2,14 +2,13 @@ import type { Responder } from '../../api/dispatch.js';
 import { MemoryBudget } from '../../model/memory-budget.js';
 import { systemClock } from '../../util/clock.js';
 import { type Listener, type ListenOptions, openPort, siteOf } from '../listener.js';
-import type { TestControls } from '../test-routes.js';
 import { Controls } from './controls.js';
 import type { Seed } from './instance.js';
 
 /** Serves data that is kept in memory, which tests can reset and move through time. */
 export async function serveInMemory(
   options: ListenOptions & Omit<Seed, 'memory'>,
-): Promise<Listener & { controls: TestControls }> {
+): Promise<Listener & { controls: Controls }> {
   // The transports keep real time, or a jump would make a transfer look stalled.
   const memory = new MemoryBudget(systemClock);
   const controls = await Controls.open({ config: options.config, owner: options.owner, memory });

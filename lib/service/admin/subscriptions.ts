@@ -4,7 +4,7 @@ import { isArn } from '../../model/delivery/push-arn.js';
 import { isPush, keepingVersion } from '../../model/delivery/push-config.js';
 import { mayShortenBackoff } from '../../model/delivery/retries.js';
 import { deliveryRules } from '../../model/delivery/rules.js';
-import { failedPrecondition, invalidArgument } from '../../model/errors.js';
+import { invalidArgument } from '../../model/errors.js';
 import { DELETED_TOPIC, generatedName, parseName } from '../../model/names.js';
 import { archiveCutoffMs, subscriptionCutoffMs } from '../../model/resources/retention.js';
 import { maskedUpdate } from '../../model/resources/settings.js';
@@ -98,8 +98,6 @@ async function checkOnThisHost(context: CallContext, settings: Subscription, bef
   await checkCode(settings.messageTransforms, before?.messageTransforms);
   const config = settings.cloudStorageConfig;
   if (!config || pushConfigText(settings) === pushConfigText(before)) return;
-  if (!context.openBuckets)
-    throw failedPrecondition('Buckets are folders in the data folder, and this server keeps its data in memory.');
   if (config.outputFormat.case !== 'avroConfig' || !config.outputFormat.value.useTopicSchema) return;
   const { formatsFor } = await import('../export/formats.js');
   await formatsFor(context, settings, await requireTopic(context, settings.topic));

@@ -323,5 +323,4 @@ test("a storage policy must allow the deployment's Region, and any will do on em
   expect(await onAws.createTopic('orders', allowing('us-east-1', 'x'))).toMatchObject(allowing('us-east-1', 'x'));
   await expect(onAws.updateTopic('orders', allowing('x'))).rejects.toMatchObject(refusal);
   await embedded.createTopic('orders', allowing('europe-west1'));
-  await expect(embedded.createSubscription('billing', 'orders', toBucket())).rejects.toThrow('in memory');
 });
