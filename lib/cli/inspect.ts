@@ -52,6 +52,7 @@ function describeStats(stats: Stats): string {
       stats.oldestUnackedAge && `${stats.atLeast ? 'at least ' : ''}${formatDuration(stats.oldestUnackedAge)}`,
     'Last pull': formatTime(stats.lastPullTime),
     'Last ack': formatTime(stats.lastAckTime),
+    'Last expiry': formatTime(stats.lastExpiryTime),
     'Last push success': formatTime(stats.lastPushSuccessTime),
     'Last push failure':
       failure && `${failure.status ? `HTTP ${failure.status}` : failure.error} at ${formatTime(failure.time)}`,

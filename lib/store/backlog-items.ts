@@ -183,7 +183,7 @@ export class BacklogItems {
     backlogId: string,
     publishedUntilMs?: number,
     cursor?: BacklogCursor,
-    onKept?: (items: EntryItem[]) => Promise<void>,
+    onPage?: (kept: EntryItem[], erased: EntryItem[]) => Promise<void>,
   ): Promise<BacklogCursor | undefined> {
     // Tombstones and lanes hold no data, and have a TTL.
     const shouldErase = (item: EntryItem) =>
@@ -192,8 +192,9 @@ export class BacklogItems {
     const firstKept = batchKeyFloor((publishedUntilMs ?? 0) + 1);
     const keysOnly = publishedUntilMs === undefined;
     return this.#step<EntryItem>(backlogId, cursor, { keysOnly }, async (items) => {
-      await this.#table.deleteAll(items.filter(shouldErase));
-      await onKept?.(items.filter((item) => !shouldErase(item)));
+      const [kept, erased] = [items.filter((item) => !shouldErase(item)), items.filter(shouldErase)];
+      await this.#table.deleteAll(erased);
+      await onPage?.(kept, erased);
       // The remaining plain entries are all newer, so skip to the lanes, whose entries are not sorted by time.
       const last = items.at(-1)?.sk ?? '';
       return publishedUntilMs !== undefined && last >= firstKept && last < LANE_MARK ? LANE_MARK : last;

@@ -80,6 +80,7 @@ function Activity({ subscription, stats }: { subscription: Subscription; stats: 
                 'Last failure': failure && `${formatTime(failure.time)}: ${failure.error ?? `HTTP ${failure.status}`}`,
               }),
           'Last ack': when(stats.lastAckTime) ?? 'None recorded',
+          ...(stats.lastExpiryTime && { 'Messages last expired unacked': when(stats.lastExpiryTime) }),
           ...(pushResumeTime && { 'Retries paused until': when(pushResumeTime) }),
           ...(nextScheduledTime && {
             'Scheduled messages': `${some(scheduled)}, the next due on ${when(nextScheduledTime)}`,

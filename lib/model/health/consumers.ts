@@ -33,7 +33,10 @@ function* lagFindings(facts: Facts, behindMs = BEHIND_MS): Generator<Finding> {
   yield { code: 'BEHIND', level: Level.HELD_UP, title: 'Behind', detail };
 }
 
-/** Expired messages leave no trace, so an empty backlog is good news only if something was consumed within the retention. */
+/**
+ * An expiry is recorded only when its messages are deleted, which can be hours later. So an empty backlog is good news
+ * only if something was consumed within the retention.
+ */
 export function emptyFinding(facts: Facts): Finding {
   const { subscription, push, retentionMs } = facts;
   const { lastAckAtMs = 0, lastDeadLetterAtMs = 0 } = subscription;

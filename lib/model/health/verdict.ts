@@ -1,6 +1,6 @@
 // Says in plain words how a subscription is doing, and why. The console and the command line both show this.
 import { Health_Level as Level } from '../../proto/gen/pombo/v1/pombo_pb.js';
-import { HOUR_MS } from '../../util/clock.js';
+import { DAY_MS, HOUR_MS } from '../../util/clock.js';
 import { counted } from '../../util/counted.js';
 import { isPush } from '../delivery/push-config.js';
 import { isExport } from '../export/config.js';
@@ -11,6 +11,14 @@ import { messagesIn, sentence, spanOf } from './words.js';
 /** Fewer failures than this are ordinary. */
 const MANY_FAILURES = 3;
 const EXPIRING_SHARE = 0.9;
+/** Long enough for a daily check to see it. */
+const EXPIRY_SHOWN_MS = DAY_MS;
+
+function* lossFindings({ subscription: { lastExpiryAtMs }, nowMs, retentionMs }: Facts): Generator<Finding> {
+  if (lastExpiryAtMs === undefined || nowMs - lastExpiryAtMs >= EXPIRY_SHOWN_MS) return;
+  const detail = `Unacked messages ran out of retention, and were deleted ${spanOf(nowMs - lastExpiryAtMs)} ago. Consume them sooner, or raise the retention from ${spanOf(retentionMs)}.`;
+  yield { code: 'EXPIRED', level: Level.HELD_UP, title: 'Messages expired unacked', detail };
+}
 
 function* settingFindings({ subscription, hasTopic, deadLetterFault }: Facts): Generator<Finding> {
   if (!hasTopic) {
@@ -91,7 +99,8 @@ function allFindings(facts: Facts): Finding[] {
     return [{ code: 'SEEKING', level: Level.MOVING, title: 'A seek is under way', detail }, ...settingFindings(facts)];
   }
   const consumerFindings = isExport(settings) ? exportFindings : isPush(settings) ? pushFindings : pullFindings;
-  return [failureFindings, consumerFindings, settingFindings, waitingFindings].flatMap((find) => [...find(facts)]);
+  const finders = [lossFindings, failureFindings, consumerFindings, settingFindings, waitingFindings];
+  return finders.flatMap((find) => [...find(facts)]);
 }
 
 /** The worst finding comes first, and there is always one. */

@@ -40,6 +40,8 @@ export interface SubscriptionRecord extends ResourceWithBacklogs<Subscription> {
   lastPull?: { atMs: number; sinceMs: number };
   lastAckAtMs?: number;
   lastDeadLetterAtMs?: number;
+  /** When unacked messages were last deleted for being out of retention. */
+  lastExpiryAtMs?: number;
   /** Set while its files cannot be written. */
   exportState?: CloudStorageConfig_State | undefined;
 }

@@ -100,6 +100,7 @@ async function statsOf(context: CallContext, subscription: SubscriptionRecord, c
     indexShards: subscription.indexShards,
     lastPullTime: timeOf(subscription.lastPull?.atMs),
     lastAckTime: timeOf(subscription.lastAckAtMs),
+    lastExpiryTime: timeOf(subscription.lastExpiryAtMs),
     lastPushSuccessTime: timeOf(lastSuccessAtMs),
     lastPushFailure: lastFailure && { ...lastFailure, time: timeOf(lastFailure.atMs) },
     pushResumeTime: resumeMs > nowMs ? timeOf(resumeMs) : undefined,

@@ -10,6 +10,7 @@ import { oldestPublishMs } from '../../store/backlog-items.js';
 import type { Backlog, Resume } from '../../store/backlogs.js';
 import { HOUR_MS, MINUTE_MS } from '../../util/clock.js';
 import { mapConcurrently } from '../../util/concurrency.js';
+import { recordExpiry } from '../core/consumption.js';
 import { topicOf } from '../core/lookups.js';
 import type { Dependencies, Service } from '../core/service.js';
 import { bestEffort } from '../core/service.js';
@@ -27,6 +28,7 @@ export class RetentionCheck {
   readonly #subscription: SubscriptionRecord;
   #cutoffMs: number;
   #hasReadTopic = false;
+  #hasRecorded = false;
 
   constructor(deps: Dependencies, subscription: SubscriptionRecord) {
     this.#deps = deps;
@@ -61,6 +63,10 @@ export class RetentionCheck {
     }));
     await copyBeforeAck(deps, subscription, addresses);
     await mapConcurrently(addresses, (address) => deps.store.entries.delete(address));
+    if (expired.length > 0 && !this.#hasRecorded) {
+      this.#hasRecorded = true;
+      await recordExpiry(deps, subscription);
+    }
     return expired;
   }
 }
@@ -95,12 +101,15 @@ export async function trimExpired(
   const cutoffAt = await cutoffsOf(context, backlog, owner);
   if (!cutoffAt) return latestMs;
   let { oldestKeptMs = nowMs } = resume;
-  const erasing = await store.backlogItems.eraseSome(backlog.id, cutoffAt(nowMs), resume.erasing, (kept) => {
+  let hasErased = false;
+  const erasing = await store.backlogItems.eraseSome(backlog.id, cutoffAt(nowMs), resume.erasing, (kept, erased) => {
+    hasErased ||= erased.length > 0;
     oldestKeptMs = Math.min(oldestKeptMs, oldestPublishMs(kept));
     // The oldest entries have just been read, so checking them for damage costs nothing more. That is enough: an entry
     // that has fallen out of the index is never delivered, and so sooner or later becomes one of the oldest.
     return store.auditor.audit(backlog, kept, nowMs);
   });
+  if (hasErased && backlog.kind === 'pulled' && isSubscription(owner)) await recordExpiry(context, owner);
   if (erasing) return { erasing, oldestKeptMs };
   if (!store.soleWriter || cutoffAt(latestMs) < oldestKeptMs) return latestMs;
   // On embedded data a run is free and the disk is the user's, so book the next for when the oldest message expires.

@@ -1,5 +1,6 @@
-// Records when a subscription was last pulled, acked and dead-lettered from, for its health. The facts are in its record,
-// which each call has read anyway, so that all instances together write each at most once in a while.
+// Records when a subscription was last pulled, acked and dead-lettered from, and when it last lost messages to expiry,
+// for its health. The facts are in its record, which each call has read anyway, so that all instances together write
+// each at most once in a while.
 import type { SubscriptionRecord } from '../../model/resources/subscription.js';
 import { MINUTE_MS, SECOND_MS } from '../../util/clock.js';
 import { bestEffort, type Dependencies } from './service.js';
@@ -33,4 +34,10 @@ export async function recordDeadLetter(deps: Dependencies, subscription: Subscri
   if (!isDue(deps, subscription, subscription.lastDeadLetterAtMs ?? 0)) return;
   const write = deps.store.subscriptions.note(subscription, 'lastDeadLetterAtMs', deps.clock.nowMs());
   await bestEffort(deps, 'record a dead letter', write);
+}
+
+export async function recordExpiry(deps: Dependencies, subscription: SubscriptionRecord): Promise<void> {
+  if (!isDue(deps, subscription, subscription.lastExpiryAtMs ?? 0)) return;
+  const write = deps.store.subscriptions.note(subscription, 'lastExpiryAtMs', deps.clock.nowMs());
+  await bestEffort(deps, 'record an expiry', write);
 }

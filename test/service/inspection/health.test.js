@@ -28,7 +28,7 @@ test('a backlog that nobody pulls gets worse, and is not called caught up once i
   expect(await pombo.findings()).toMatchObject([{ code: 'UNUSED', detail: expect.stringContaining('expired unread') }]);
   await pombo.publish('orders', ['b']);
   await pombo.drain('billing');
-  expect(await pombo.verdict()).toEqual(['CAUGHT_UP CAUGHT_UP']);
+  expect(await pombo.verdict()).toEqual(['HELD_UP EXPIRED']);
 });
 
 test('a message that is nacked again and again is named, and its consumer is not called absent', async () => {
@@ -135,4 +135,30 @@ test('a preview counts what the seek then drops, keeps and brings back', async (
   expect(await preview(at(startMs))).toEqual({ kept: 3, broughtBack: 3 });
   await pombo.seekToTime('billing', startMs);
   expect(await pombo.drain('billing')).toHaveLength(6);
+});
+
+test.each([
+  ['a pull', (pombo) => pombo.pullNow('billing')],
+  ['maintenance', (pombo) => pombo.world.runSweep()],
+])('messages that expire among acked ones are reported for a day, when %s deletes them', async (_, deleteExpired) => {
+  const pombo = await start({ messageRetentionDuration: { seconds: 600 }, retainAckedMessages: true });
+  await pombo.publish('orders', ['acked']);
+  await pombo.drain('billing');
+  pombo.clock.advance(11 * MINUTE);
+  await deleteExpired(pombo);
+  expect(await operate(pombo, 'billing', 'stats')).not.toHaveProperty('lastExpiryTime');
+
+  await pombo.publish('orders', ['lost']);
+  await pombo.publish('orders', ['acked']);
+  pombo.clock.advance(9 * MINUTE);
+  const held = await pombo.pullNow('billing');
+  await pombo.ack('billing', held.slice(1));
+  pombo.clock.advance(2 * MINUTE);
+  await deleteExpired(pombo);
+  expect(await pombo.verdict()).toEqual(['HELD_UP EXPIRED']);
+  pombo.clock.advance(DAY);
+  expect(await operate(pombo, 'billing', 'stats')).toMatchObject({
+    health: { level: 'CAUGHT_UP' },
+    lastExpiryTime: expect.any(String),
+  });
 });
