@@ -62,6 +62,12 @@ export function entryKey({ backlogId, batch, lanePosition }: EntryAddress): Key 
   return { pk, sk: [sk, lanePosition.sequence.toString(36).padStart(9, '0'), key].join(LANE_MARK) };
 }
 
+/** Apart from the backlog's other items, so that nothing which reads through those meets it. Only its TTL removes it. */
+export const laneTombstoneKey = (backlogId: string, batch: Batch): Key => ({
+  pk: `${KEY_PREFIX.entry}${backlogId}#acked#${batch.firstMessageId}`,
+  sk: batchKey(batch),
+});
+
 export const entriesOfLane = ({ pk, sk }: Key): Query => ({ pk, sk: { is: 'startsWith', value: `${sk}${LANE_MARK}` } });
 
 /** Returns undefined for a lane's own key, or one that is too damaged to parse. */

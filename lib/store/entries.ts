@@ -25,7 +25,7 @@ import {
 import { type Table, toTtlSeconds } from '../storage/table.js';
 import { HOUR_MS } from '../util/clock.js';
 import { newLeaseToken } from '../util/ids.js';
-import { type EntryAddress, entryKey, isTombstone } from './backlog-items.js';
+import { type EntryAddress, entryKey, isTombstone, laneTombstoneKey } from './backlog-items.js';
 import type { BacklogTarget } from './backlogs.js';
 import { type BodyRef, dataExpirySec } from './bodies.js';
 import { checkStored, damaged, isCount, isMap } from './damage.js';
@@ -119,10 +119,12 @@ export function decodeEntry({ backlogId, batch, lanePosition }: EntryAddress, it
  */
 export class EntryStore {
   readonly #table: Table;
+  readonly #hasLateWrites: boolean;
   readonly #lastWritten = new LRUCache<string, Entry>({ max: 2000 });
 
-  constructor(table: Table) {
+  constructor(table: Table, { hasLateWrites }: { hasLateWrites: boolean }) {
     this.#table = table;
+    this.#hasLateWrites = hasLateWrites;
   }
 
   /** Returns false if the entry exists. Otherwise a retried put could reset its leases, or replace its tombstone. */
@@ -239,17 +241,26 @@ export class EntryStore {
     return this.#update(entry, update, conditions);
   }
 
-  /** The tombstone of a lane's entry stands outside the lane, where it does not lengthen the key's queries. */
+  /**
+   * The tombstone of a lane's entry stands outside the lane, where it does not lengthen the key's queries. So it cannot
+   * stop a late write from putting the entry back, and must then last as long as that entry could wait for a pull.
+   */
   async addTombstone({ backlogId, batch }: EntryAddress, acks: Leases, nowMs: number): Promise<void> {
+    const soonestSec = toTtlSeconds(nowMs + TOMBSTONE_LIFE_MS);
     await this.#table.put<EntryItem>(
       {
-        ...entryKey({ backlogId, batch }),
+        ...laneTombstoneKey(backlogId, batch),
         cursor: batch.messageCount,
         leases: formatLeaseMap(acks),
-        expiresAtSec: toTtlSeconds(nowMs + TOMBSTONE_LIFE_MS),
+        expiresAtSec: Math.max(soonestSec, this.#hasLateWrites ? dataExpirySec(batch.publishTimeMs) : 0),
       },
       ITEM_IS_NEW,
     );
+  }
+
+  async laneTombstoneOf({ backlogId, batch }: EntryAddress): Promise<Entry | undefined> {
+    const item = await this.#table.get<EntryItem>(laneTombstoneKey(backlogId, batch));
+    return item && decodeEntry({ backlogId, batch }, item);
   }
 
   /**

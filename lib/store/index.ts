@@ -38,9 +38,10 @@ export function createStore(
   { log, clock, cachesBodies }: { log: Log; clock: Clock; cachesBodies: boolean },
 ) {
   const { table, pushQueue, maintenanceQueue, soleWriter, throughput } = storage;
-  const [entries, lanes] = [new EntryStore(table), new LaneStore(table)];
+  const hasLateWrites = !soleWriter;
+  const [entries, lanes] = [new EntryStore(table, { hasLateWrites }), new LaneStore(table)];
   const copies = new Copies(table, entries, lanes, log);
-  const resources = { table, clock, hasLateWrites: !soleWriter };
+  const resources = { table, clock, hasLateWrites };
   return {
     indexedProjects: () => indexedProjects(table),
     topics: new ResourceStore<TopicRecord>(resources, 'topics', TopicSchema),

@@ -119,7 +119,7 @@ async function takeLease(search: Search, lane: Lane, open: OpenBatch[], choices:
  */
 async function dropResurrected({ context, subscription: { backlogId } }: Search, chosen: Choice[]): Promise<boolean> {
   const dropped = await mapConcurrently(chosen, async ({ queued: { batch, lanePosition } }) => {
-    const tombstone = await context.store.entries.get({ backlogId, batch });
+    const tombstone = await context.store.entries.laneTombstoneOf({ backlogId, batch });
     if (tombstone) await context.store.entries.delete({ backlogId, batch, lanePosition });
     return tombstone !== undefined;
   });

@@ -6,6 +6,7 @@ import type { DeliveryRules } from '../../model/delivery/lease.js';
 import type { Settlement } from '../../model/delivery/leases.js';
 import type { LanePosition, OpenBatch } from '../../model/delivery/ordering.js';
 import { findOpen, isComplete, laneReadyAtMs, settleLane } from '../../model/delivery/ordering.js';
+import type { EntryAddress } from '../../store/backlog-items.js';
 import { skipDamaged } from '../../store/damage.js';
 import { groupBy } from '../../util/collections.js';
 import { mapConcurrently } from '../../util/concurrency.js';
@@ -29,6 +30,10 @@ export async function finishInLane(
     await deps.store.entries.delete({ backlogId, batch, lanePosition });
   });
 }
+
+/** Formats 1 and 2 keep it where an entry without an ordering key would be. */
+const tombstoneOf = async ({ store }: Dependencies, address: EntryAddress) =>
+  (await store.entries.laneTombstoneOf(address)) ?? store.entries.get(address);
 
 export async function settleInLane<Ref extends MessageRef>(
   deps: Dependencies,
@@ -57,7 +62,7 @@ export async function settleInLane<Ref extends MessageRef>(
     // that this token acked it, report success.
     const forgotten = [...refusals.keys()].filter((ref) => !findOpen(lane?.open ?? [], ref.lanePosition));
     await mapConcurrently(groupBy(forgotten, (ref) => ref.lanePosition.sequence).values(), async (group) => {
-      const tombstone = await store.entries.get({ backlogId, batch: group[0].batch }).catch(skipDamaged(deps.log));
+      const tombstone = await tombstoneOf(deps, { backlogId, batch: group[0].batch }).catch(skipDamaged(deps.log));
       for (const ref of group) if (tombstone?.leases.get(ref.index)?.token === ref.token) refusals.delete(ref);
     });
   }
