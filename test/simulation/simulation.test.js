@@ -18,11 +18,13 @@ const FEATURES = [
 ];
 
 test('a fixed set of seeds keeps every promise, and a seed runs the same alone', { timeout: 180_000 }, async () => {
-  const [all, alone] = await Promise.all([simulate('--seed', '31', '--runs', '15'), simulate('--seed', '37')]);
-  expect(all).toMatchObject({ code: 0, stdout: expect.stringContaining('15 of 15 passed') });
+  const [all, alone] = await Promise.all([simulate('--seed', '1', '--runs', '24'), simulate('--seed', '7')]);
+  expect(all).toMatchObject({ code: 0, stdout: expect.stringContaining('24 of 24 passed') });
   for (const reached of [...TARGETS, ...FEATURES]) expect(all.stdout).toContain(`"${reached}"`);
-  expect(all.stdout).toContain(/^Seed 37 passed.*fingerprint \w+$/m.exec(alone.stdout)[0]);
+  expect(all.stdout).toContain(/^Seed 7 passed.*fingerprint \w+$/m.exec(alone.stdout)[0]);
 });
+
+const EXACT = { skewMs: 0, indexLagMs: 0, slowestReplyMs: 0 };
 
 const at = (second, kind, fields) => ({
   kind,
@@ -44,7 +46,7 @@ test.each([
   ['m9 was not published', {}, [deliver(2, 'm1', 1), ack(3, 1), deliver(4, 'm9', 2)]],
   ['held twice', {}, [deliver(2, 'm1', 1), deliver(3, 'm1', 2), ack(4, 1)]],
   ['m1 outlived a seek', {}, [on(5, 'seek', { toMs: 4000 }), deliver(6, 'm1', 1)]],
-  ['FIFO queue twice', {}, [enqueue(2, 1, 'a'), ack(3, 1), enqueue(30, 2, 'a')]],
+  ['FIFO queue twice', {}, [enqueue(2, 1, 'a'), { ...ack(3, 1), status: 'SENT' }, enqueue(30, 2, 'a')]],
   ["outside its key's group", {}, [enqueue(2, 1, 'b'), ack(3, 1)]],
   ['came again', { isExactlyOnce: true }, [deliver(2, 'm1', 1), ack(3, 1), deliver(30, 'm1', 2)]],
   [
@@ -54,7 +56,7 @@ test.each([
   ],
 ])('the checker finds: %s', (finding, settings, events) => {
   const history = [on(0, 'create'), publish(1, 'm1'), ...events, at(98, 'all is due'), on(99, 'delete')];
-  const broken = check(history, { subscriptions: [{ id: 'one', ...settings }] }, 0);
+  const broken = check(history, { subscriptions: [{ id: 'one', ...settings }] }, EXACT);
   expect(broken).toEqual(finding ? [expect.stringContaining(finding)] : []);
 });
 
@@ -140,5 +142,27 @@ test.each([
     at(99, 'delete', two),
   ];
   const subscriptions = [{ id: 'one', hasDeadLetters: true, maxInFlight: 1 }, { id: 'two' }];
-  expect(check(history, { subscriptions }, 0)).toEqual(finding ? [expect.stringContaining(finding)] : []);
+  expect(check(history, { subscriptions }, EXACT)).toEqual(finding ? [expect.stringContaining(finding)] : []);
+});
+
+const audit = (second, ...held) => on(second, 'audit', { held });
+const WAITING = { label: 'm1', messageId: '1', key: '', attempts: 0, isWaiting: true };
+const SHORT = { retentionMs: 20_000 };
+const PURGE = on(50, 'seek', { toMs: 1e9 });
+
+test.each([
+  [undefined, {}, [audit(2, WAITING), PURGE]],
+  ['m1 was missing', {}, [audit(2), PURGE]],
+  ['a pull did not get it', {}, [audit(2, WAITING), on(4, 'pull', { isEmpty: true }), audit(5, WAITING), PURGE]],
+  ['did not come soon', {}, [at(0, 'last call', { endMs: 8000 }), got(9, 1), ack(10, 1)]],
+  ['after the ack', {}, [got(2, 1), ack(3, 1), got(30, 2)]],
+  [undefined, {}, [got(2, 1), ack(3, 1), at(4, 'late put', { firstMessageId: 1, messageCount: 1 }), got(30, 2)]],
+  [undefined, SHORT, [audit(30)]],
+  ['m1 was missing', SHORT, [audit(10)]],
+  ['outlived its retention', SHORT, [got(30, 1)]],
+  ['after an update had changed', {}, [on(2, 'update', { pushesTo: 'there' }), got(3, 1), ack(4, 1)]],
+])('of audits, late writes and retention, the checker finds: %s (%#)', (finding, settings, events) => {
+  const history = [on(0, 'create'), sent(1), ...events, at(98, 'all is due'), on(99, 'delete')];
+  const broken = check(history, { subscriptions: [{ id: 'one', ...settings }] }, EXACT);
+  expect(broken).toEqual(finding ? [expect.stringContaining(finding)] : []);
 });

@@ -224,7 +224,9 @@ export async function deploy(template, assemblyFolder, earlier) {
     },
     put: (Item) => engines.endpoint({ service: 'dynamodb', action: 'PutItem', input: { TableName: table.id, Item } }),
     items: async (prefix) =>
-      (await scanItems(engines.endpoint, { TableName: table.id })).filter(({ pk }) => pk.S.startsWith(prefix)),
+      (await scanItems(engines.endpoint, { TableName: table.id })).filter(
+        (item) => item.pk.S.startsWith(prefix) && !item.isTombstone,
+      ),
     async close() {
       await Promise.all(Object.values(functions).map((lambda) => lambda.close()));
       for (const server of servers) server.close().closeAllConnections();

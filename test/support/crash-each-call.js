@@ -22,7 +22,7 @@ export async function crashAtEachCall({ arrange, act, check, atLeast, options })
       );
       if (!outcome.returned) expect(outcome.error.message).toContain('Storage did not answer');
       await check(healthy, { ...outcome, arranged });
-      if (!crash.crashed) return expect(callNumber).toBeGreaterThan(atLeast);
+      if (!crash.crashed) return expect(crash.calls).toBeGreaterThanOrEqual(atLeast);
       if (crash.diedAtRead) break;
     }
   }

@@ -5,21 +5,30 @@ export const awsError = (statusCode, __type) => ({ statusCode, body: { __type, m
 const isRead = ({ action }) => /^(GetItem|Query|GetObject)$/.test(action);
 const isWrite = ({ action }) => /^(Put|Update|Delete|BatchWrite)Item$|^SendMessage|^PutObject$/.test(action);
 
-/** Once armed, the instance dies at its nth call, before or after that takes effect: no later call gets through. */
+/**
+ * Once armed, the instance dies at its nth call, before or after that takes effect: no later call gets through. Queries
+ * in a row, as of a backlog's 16 partitions, count as one call, since dying at any of them leaves the same table.
+ */
 export function crashSwitch() {
   let plan;
   const control = {
     crashed: false,
     diedAtRead: false,
+    /** Since it was armed, with each query counted. */
+    calls: 0,
     arm(callNumber, when) {
       plan = { callsLeft: callNumber, when };
-      control.crashed = false;
+      Object.assign(control, { crashed: false, calls: 0 });
     },
     disarm() {
       plan = undefined;
     },
     through: (endpoint) => async (call) => {
-      if (!plan || --plan.callsLeft > 0) return endpoint(call);
+      if (!plan) return endpoint(call);
+      control.calls += 1;
+      const isSameStep = !control.crashed && call.action === 'Query' && plan.lastAction === 'Query';
+      plan.lastAction = call.action;
+      if (isSameStep || --plan.callsLeft > 0) return endpoint(call);
       control.crashed = true;
       if (plan.callsLeft === 0) control.diedAtRead = isRead(call);
       if (plan.callsLeft === 0 && plan.when === 'after') await endpoint(call);

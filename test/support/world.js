@@ -86,8 +86,9 @@ export async function createWorld({ clock = new TestClock(), driver = process.en
         await runSweep();
       }
     },
-    /** The raw items whose partition key begins with the prefix. */
-    items: async (prefix = '') => (await allItems()).filter((item) => item.pk.S.startsWith(prefix)),
+    /** The raw items whose partition key begins with the prefix, except the tombstones of resources. */
+    items: async (prefix = '') =>
+      (await allItems()).filter((item) => item.pk.S.startsWith(prefix) && !item.isTombstone),
   };
 }
 

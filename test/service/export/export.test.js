@@ -3,7 +3,7 @@ import avro from 'avsc';
 import { expect, test } from 'vitest';
 import { MINUTE } from '../../support/clock.js';
 import { linesOf, readAvro, startExporting, toBucket } from '../../support/exporting.js';
-import { awsError, crashSwitch } from '../../support/faults.js';
+import { awsError, crashSwitch, gate } from '../../support/faults.js';
 import { CODE, keyed, numbered, TRANSPORTS, texts } from '../../support/google.js';
 import { operate, REASON } from '../../support/operations.js';
 import { OBEDIENT, transforming } from '../../support/transforms.js';
@@ -281,7 +281,7 @@ test.each([false, true])(
         await pombo.sweep();
         await pombo.runFor();
         expect([[...new Set(linesOf(pombo.files))].sort(), await isEmpty(pombo)]).toEqual([sent, true]);
-        if (!crash.crashed) return expect(callNumber).toBeGreaterThan(15);
+        if (!crash.crashed) return expect(crash.calls).toBeGreaterThanOrEqual(15);
         if (crash.diedAtRead) break;
       }
     }
@@ -323,4 +323,23 @@ test("a storage policy must allow the deployment's Region, and any will do on em
   expect(await onAws.createTopic('orders', allowing('us-east-1', 'x'))).toMatchObject(allowing('us-east-1', 'x'));
   await expect(onAws.updateTopic('orders', allowing('x'))).rejects.toMatchObject(refusal);
   await embedded.createTopic('orders', allowing('europe-west1'));
+});
+
+test('a snapshot that is begun while a file is being written keeps its messages', async () => {
+  const { holdNext, through } = gate();
+  const pombo = await start({}, {}, { through });
+  await pombo.publish('orders', ['a']);
+  const held = holdNext(({ action }) => action === 'PutObject');
+  const exported = pombo.runFor();
+  const release = await held;
+  // Its backfill is left to maintenance, and so comes after the ack.
+  const refuseBackfill = (endpoint) => (call) =>
+    call.input.UpdateExpression?.includes('#filler') ? awsError(400, 'ThrottlingException') : endpoint(call);
+  await (await pombo.world.startServer({ through: refuseBackfill, maxAttempts: 1 })).createSnapshot('saved', 'billing');
+  release();
+  await exported;
+  await pombo.world.runWakeUps();
+  await pombo.createSubscription('audit', 'orders');
+  await pombo.seekToSnapshot('audit', 'saved');
+  expect([linesOf(pombo.files), texts(await pombo.drain('audit'))]).toEqual([['a'], ['a']]);
 });

@@ -4,6 +4,7 @@ import { expectRefusal } from '../../support/assertions.js';
 import { DAY, MINUTE, SECOND } from '../../support/clock.js';
 import { awsError, callOn, crashSwitch } from '../../support/faults.js';
 import { backoff, keyed, numbered, texts } from '../../support/google.js';
+import { dueIn } from '../../support/operations.js';
 import { pushTo, startPushing } from '../../support/pushing.js';
 import { startWebhook } from '../../support/webhook.js';
 
@@ -286,4 +287,16 @@ test("a lasting fault of Pombo's own is logged, recorded and backed off from", a
     pace: { pauseMs: MINUTE },
     lastFailure: { error: expect.stringContaining('Pombo') },
   });
+});
+
+test('two follow-ups that arrive on a slow clock do not leave the next one to each other', async () => {
+  const { pombo, webhook } = await start();
+  await pombo.publish('orders', [dueIn(pombo, MINUTE, 'later')]);
+  const [{ wakeUp }] = pombo.queue.waiting.splice(0);
+  const address = { subscription: wakeUp.subscription, backlogId: wakeUp.backlogId };
+  const booked = [5, 6].map((seconds) => pombo.clock.nowMs() + seconds * SECOND);
+  await pombo.context.store.pushStates.recordFollowUps(address, booked);
+  for (const bookedForMs of booked) await pombo.pusher.handle({ ...address, bookedForMs });
+  await pombo.runFor();
+  expect(webhook.texts()).toEqual(['later']);
 });

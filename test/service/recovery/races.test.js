@@ -223,7 +223,7 @@ test('a maintenance run that comes just before a deletion does not put off the e
   const slow = await pombo.world.startServer(slowness);
   await pombo.createPair();
   await pombo.publish('orders', ['a']);
-  const held = slowness.holdNext(callOn('DeleteItem', 'resources#'));
+  const held = slowness.holdNext(callOn('PutItem', 'resources#'));
   const deleted = slow.deleteSubscription('billing');
   const release = await held;
   pombo.clock.advance(2 * MINUTE);

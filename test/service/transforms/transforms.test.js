@@ -6,6 +6,7 @@ import { attempts, CODE, keyed, numbered, TRANSPORTS, texts } from '../../suppor
 import { outcomeOf, startGuarded } from '../../support/guarded.js';
 import { send } from '../../support/http.js';
 import { deadLetter, operate, REASON } from '../../support/operations.js';
+import { holdNext } from '../../support/table-calls.js';
 import { OBEDIENT, transforming } from '../../support/transforms.js';
 import { startPombo } from '../../support/world.js';
 
@@ -212,4 +213,16 @@ test.each(TRANSPORTS)('a viewer may validate and test over %s, and a publisher m
     'PERMISSION_DENIED',
     'PERMISSION_DENIED',
   ]);
+});
+
+test('a transform that was removed during a pull drops nothing', async () => {
+  const pombo = await start(transforming(OBEDIENT));
+  await pombo.publish('orders', ['drop me']);
+  const held = holdNext('update', 'entries#');
+  const pulled = pombo.pullNow('billing');
+  const release = await held;
+  await pombo.updateSubscription('billing', { messageTransforms: [] });
+  release();
+  await pulled;
+  expect(texts(await pombo.drain('billing'))).toEqual(['drop me']);
 });

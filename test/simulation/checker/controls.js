@@ -5,6 +5,7 @@ import { pairsInOneBacklog } from './delivery.js';
 const SETTLING_MS = 15_000;
 /** A push's lease, which is all that holds a message back if its worker never records the answer. */
 const PUSH_LEASE_MS = 15_000;
+const DELIVERY_MARGIN_MS = 70_000;
 
 /** A target gets no confirmation, but without faults its answer is heard. */
 export const isConfirmed = (delivery, call, { calmMs }) =>
@@ -33,6 +34,10 @@ function* delaysHold(ledger, run) {
     // A new endpoint forgives the delays that came before it, and one that has been removed can ask for none.
     const isMeanwhile = (one) => one.startMs <= b.endMs && one.endMs >= a.startMs - 2 * run.skewMs;
     if (ledger.updates.some((one) => (one.pushesTo || a.target) && isMeanwhile(one))) continue;
+    // A target's delay is dropped if the message would run out of retention during it.
+    const reset = ledger.resetBefore(a.startMs);
+    if (a.target && ledger.soonestExpiryMs(a.message, reset) < call.startMs + call.delayMs + DELIVERY_MARGIN_MS)
+      continue;
     const isSure = isConfirmed(a, call, run);
     if (!isSure && !a.target) continue;
     const untilMs = Math.min(

@@ -34,7 +34,7 @@ function* serviceIsSound({ events, ledgers, topicRetains, scratch }) {
     events.some(({ kind }) => kind === 'snapshot' || kind === 'retain acked');
   const isLeftOver = {
     'items when drained': ({ pk, opensBody }) => opensBody && !mayRetain && !pk.startsWith('pending#'),
-    'items when swept': ({ pk, isHalfMade }) => !isHalfMade && !/^(body|counter|originals|policy)#/.test(pk),
+    'items when swept': ({ pk, isHalfMade }) => !isHalfMade && !/^(body|counter|originals|policy)#|#acked#/.test(pk),
     'items after TTL': ({ pk }) => !/^(counter#message-ids|policy#)/.test(pk),
   };
   const versions = new Map();

@@ -1,3 +1,12 @@
 // The guards that the simulation does not catch, each with the file and the name of a test that fails without it.
 
-export const NAMED_TESTS = {};
+const LATE_WRITES = 'test/service/recovery/late-writes.test.js';
+
+export const NAMED_TESTS = {
+  "a lane entry's tombstone is new": [LATE_WRITES, 'an ack is still confirmed after its message was put back'],
+  'a mended copy is unleased': [LATE_WRITES, 'the mending of a damaged copy leaves nothing'],
+  'a merged copy is unchanged': [LATE_WRITES, 'a merge of two copies does not take back'],
+  'the fence before a drop': ['test/service/transforms/transforms.test.js', 'removed during a pull drops nothing'],
+  "the fence before an export's ack": ['test/service/export/export.test.js', 'begun while a file is being written'],
+  'a redriven letter still has a keeper': ['test/service/controls/redrive.test.js', 'deleted while it is on its way'],
+};

@@ -1,0 +1,107 @@
+// The SDK gives up on a request and sends it again. The first can still land, long after the second was answered.
+import { expect, test } from 'vitest';
+import { expectRefusal } from '../../support/assertions.js';
+import { DAY, HOUR } from '../../support/clock.js';
+import { callOn } from '../../support/faults.js';
+import { keyed, texts } from '../../support/google.js';
+import { operate } from '../../support/operations.js';
+import { startPombo } from '../../support/world.js';
+
+/** `landLate` sends once more each call so far that matches. */
+async function start() {
+  const calls = [];
+  const through = (endpoint) => (call) => {
+    calls.push(structuredClone({ ...call, signal: undefined }));
+    return endpoint(call);
+  };
+  const pombo = await startPombo({ through });
+  async function landLate(matches) {
+    const late = calls.filter(matches);
+    expect(late).not.toEqual([]);
+    for (const call of late) await pombo.world.engines.endpoint(call);
+  }
+  return { pombo, world: pombo.world, landLate };
+}
+
+const updating = (attribute) => (call) =>
+  callOn('UpdateItem', 'entries#')(call) && call.input.UpdateExpression.startsWith(`SET #${attribute} =`);
+
+test('deleted resources do not come back, and their tombstones go within the hour', async () => {
+  const { pombo, world, landLate } = await start();
+  await pombo.createSchema('order', { type: 'AVRO', definition: '"int"' });
+  await pombo.createPair();
+  await pombo.createSnapshot('saved', 'billing');
+  await pombo.deleteSnapshot('saved');
+  await pombo.deleteSubscription('billing');
+  await pombo.deleteTopic('orders');
+  await pombo.onSchema('deleteSchema', 'order');
+  await landLate((call) => callOn('PutItem', 'resources#')(call) && !call.input.Item.isTombstone);
+  await expectRefusal(pombo.getSnapshot('saved'), 'NOT_FOUND');
+  await expectRefusal(pombo.getSubscription('billing'), 'NOT_FOUND');
+  await expectRefusal(pombo.getTopic('orders'), 'NOT_FOUND');
+  await expectRefusal(pombo.onSchema('getSchema', 'order'), 'NOT_FOUND');
+  expect((await pombo.publisher.listTopics({ project: pombo.project }))[0]).toEqual([]);
+  await world.expire(world.clock.nowMs() + HOUR + 1000);
+  const { body } = await world.dynamodb('Scan', {});
+  expect(body.Items.filter(({ pk }) => pk.S.startsWith('resources#'))).toEqual([]);
+});
+
+async function ackOrderedAndPutItBack() {
+  const { pombo, world, landLate } = await start();
+  await pombo.createPair({ enableMessageOrdering: true, enableExactlyOnceDelivery: true });
+  const messageIds = await pombo.publish('orders', keyed('k', ['acked']));
+  const received = await pombo.pullNow('billing');
+  await pombo.ack('billing', received);
+  await pombo.pullNow('billing');
+  await landLate((call) => callOn('PutItem', 'entries#')(call) && call.input.Item.body);
+  return { pombo, world, messageIds, received };
+}
+
+test('under exactly-once, an ordered message that is put back stays acked, however long nobody pulls', async () => {
+  const { pombo, world } = await ackOrderedAndPutItBack();
+  world.clock.advance(6 * DAY);
+  await world.expire();
+  await pombo.publish('orders', keyed('k', ['next']));
+  expect(texts(await pombo.drain('billing'))).toEqual(['next']);
+});
+
+test('an ack is still confirmed after its message was put back and discarded', async () => {
+  const { pombo, messageIds, received } = await ackOrderedAndPutItBack();
+  expect(await operate(pombo, 'billing', 'discard', { messageIds })).toEqual({ discardedMessageIds: messageIds });
+  await expect(pombo.ack('billing', received)).resolves.toBeDefined();
+});
+
+test("a merge of two copies does not take back a later merge's messages", async () => {
+  const { pombo, landLate } = await start();
+  await pombo.createPair();
+  await pombo.publish('orders', ['a', 'b', 'c']);
+  for (const id of ['abc', 'bc']) {
+    await pombo.createSnapshot(`has-${id}`, 'billing');
+    await pombo.ack('billing', await pombo.pullNow('billing', 1));
+  }
+  // The archive begins with the last message, and each seek adds what its snapshot has.
+  await pombo.updateSubscription('billing', { retainAckedMessages: true });
+  for (const id of ['bc', 'abc']) await pombo.seekToSnapshot('billing', `has-${id}`);
+  await pombo.drain('billing');
+  await landLate(
+    (call) =>
+      updating('members')(call) &&
+      JSON.stringify(call.input).includes('"1-2"}') &&
+      !JSON.stringify(call.input).includes('"0-2"'),
+  );
+  await pombo.seekToTime('billing', 0);
+  expect(texts(await pombo.drain('billing'))).toEqual(['a', 'b', 'c']);
+});
+
+test('the mending of a damaged copy leaves nothing once its message is acked', async () => {
+  const { pombo, world, landLate } = await start();
+  await pombo.createPair({}, { messageRetentionDuration: { seconds: 3600 } });
+  await pombo.publish('orders', ['a']);
+  const archived = (await world.items('entries#')).find((item) => !item.dueShard);
+  await world.dynamodb('PutItem', { Item: { ...archived, body: { M: { inline: { B: 'AAAA' } } } } });
+  await pombo.seekToTime('billing', 0);
+  expect(texts(await pombo.drain('billing'))).toEqual(['a']);
+  const before = await world.items('entries#');
+  await landLate(updating('body'));
+  expect(await world.items('entries#')).toEqual(before);
+});
