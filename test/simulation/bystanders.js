@@ -8,8 +8,8 @@ const ROLE = 'roles/pubsub.publisher';
 const GRANT = { resource: nameOf('topics', 'orders'), role: ROLE, member: 'aws:stack' };
 const OLD_GRANT = { ...GRANT, member: 'aws:old' };
 const SLOT_MS = 30_000;
-/** Two deployments are further apart than any write is late. */
-const BETWEEN_DEPLOYMENTS_MS = 60_000;
+/** Two deployments are further apart than any write is held or late. */
+const BETWEEN_DEPLOYMENTS_MS = 80_000;
 
 export class Bystanders {
   #world;

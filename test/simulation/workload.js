@@ -255,7 +255,7 @@ export class Workload {
     for (const topic of topics)
       await clients.insist('delete topic', { topic }, P.deleteTopic, { topic: nameOf('topics', topic) });
     for (let round = 0; round < MOST_CLEAN_UPS && (round < 2 || this.#has('backlogs#')); round++)
-      await this.#pass(16 * MINUTE);
+      await this.#pass(round < 4 ? 16 * MINUTE : 6 * HOUR);
     await this.#sweepPending();
     this.#noteItems('items when swept');
     await scheduler.sleep(40 * DAY);
