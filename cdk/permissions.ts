@@ -21,7 +21,7 @@ const PUBLISHING: TableAccess = {
   write: { PutItem: ['body', 'entry', 'resource'], UpdateItem: ['counter', 'entry', 'backlog', 'resource'] },
 };
 
-/** A repeat may finish the first message's publish. It reads that body, whose key is in the pending batch. */
+/** A publish that repeats a deduplication id may finish the first one's work, and reads its body to do so. */
 const DEDUPLICATING: TableAccess = {
   read: ['original', 'pending', 'body'],
   write: { PutItem: ['original', 'pending'], DeleteItem: ['pending'] },
@@ -34,7 +34,7 @@ const CONSUMING = combine(PUBLISHING, {
   write: { PutItem: ['resource'], DeleteItem: ['entry'] },
 });
 
-/** Changing a subscription can attach a backlog and backfill it. The copies add to the counter of the index's load. */
+/** Changing a subscription can attach a backlog and copy entries into it, which adds to the counter of its load. */
 const CHANGING_SUBSCRIPTIONS: TableAccess = {
   read: ['resource', 'backlog', 'entry'],
   dueIndex: true,

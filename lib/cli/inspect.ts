@@ -14,7 +14,16 @@ import {
 } from '../proto/gen/pombo/v1/pombo_pb.js';
 import { CommandError } from './errors.js';
 import { addFilterFlags, filterIn, parseCount, parseText } from './flags.js';
-import { type Columns, formatData, formatDuration, formatPairs, formatTime, oneLine, printable } from './output.js';
+import {
+  type Columns,
+  formatData,
+  formatDuration,
+  formatPairs,
+  formatTime,
+  oneLine,
+  printable,
+  wholeCharactersOf,
+} from './output.js';
 import { type Session, withSession } from './session.js';
 
 const O = Operations.method;
@@ -27,7 +36,8 @@ const PEEK_COLUMNS: Columns<PeekedMessage> = {
     `${PeekedMessage_State[state].toLowerCase().replace('_', ' ')}${stateEndTime ? ` until ${formatTime(stateEndTime)}` : ''}`,
   ATTEMPTS: ({ attempts }) => attempts,
   ORDERING_KEY: ({ message }) => message?.orderingKey,
-  DATA: ({ message, damaged }) => (damaged ? '(damaged in storage)' : formatData(message?.data, 80)),
+  DATA: ({ message: { data = new Uint8Array() } = {}, dataBytes, damaged }) =>
+    damaged ? '(damaged in storage)' : formatData(dataBytes > data.length ? wholeCharactersOf(data) : data, 80),
   ATTRIBUTES: ({ message }) => formatPairs(message?.attributes).replaceAll('CloudPubSubDeadLetterSource', 'Source'),
 };
 

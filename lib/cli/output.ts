@@ -46,6 +46,11 @@ export function formatData(data: Uint8Array = new Uint8Array(), mostCharacters =
   return text.length > mostCharacters ? `${text.slice(0, mostCharacters)}...` : text;
 }
 
+/** For the start of some data. Leaves out a last character that was cut in two, which would make text look binary. */
+export function wholeCharactersOf(start: Uint8Array): Uint8Array {
+  return [0, 1, 2, 3].map((cutBytes) => start.subarray(0, start.length - cutBytes)).find(isUtf8) ?? start;
+}
+
 export type Columns<Item> = Record<string, (item: Item) => unknown>;
 
 export function formatTable<Item>(items: readonly Item[], columns: Columns<Item>): string {

@@ -24,6 +24,7 @@ import {
 } from '../storage/operations.js';
 import { type Table, toTtlSeconds } from '../storage/table.js';
 import { HOUR_MS } from '../util/clock.js';
+import { mapConcurrently } from '../util/concurrency.js';
 import { newLeaseToken } from '../util/ids.js';
 import { type EntryAddress, entryKey, isTombstone, laneTombstoneKey } from './backlog-items.js';
 import type { BacklogTarget } from './backlogs.js';
@@ -247,19 +248,18 @@ export class EntryStore {
    */
   async addTombstone({ backlogId, batch }: EntryAddress, acks: Leases, nowMs: number): Promise<void> {
     const soonestSec = toTtlSeconds(nowMs + TOMBSTONE_LIFE_MS);
-    await this.#table.put<EntryItem>(
-      {
-        ...laneTombstoneKey(backlogId, batch),
-        cursor: batch.messageCount,
-        leases: formatLeaseMap(acks),
-        expiresAtSec: Math.max(soonestSec, this.#hasLateWrites ? dataExpirySec(batch.publishTimeMs) : 0),
-      },
-      ITEM_IS_NEW,
-    );
+    await this.#table.put<EntryItem>({
+      ...laneTombstoneKey(backlogId, batch),
+      cursor: batch.messageCount,
+      leases: formatLeaseMap(acks),
+      expiresAtSec: Math.max(soonestSec, this.#hasLateWrites ? dataExpirySec(batch.publishTimeMs) : 0),
+    });
   }
 
+  /** Formats 1 and 2 keep it where an entry without an ordering key would be. */
   async laneTombstoneOf({ backlogId, batch }: EntryAddress): Promise<Entry | undefined> {
-    const item = await this.#table.get<EntryItem>(laneTombstoneKey(backlogId, batch));
+    const keys = [laneTombstoneKey(backlogId, batch), entryKey({ backlogId, batch })];
+    const item = (await mapConcurrently(keys, (key) => this.#table.get<EntryItem>(key))).find(Boolean);
     return item && decodeEntry({ backlogId, batch }, item);
   }
 

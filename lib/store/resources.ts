@@ -25,7 +25,6 @@ interface ResourceItem extends Key {
 const CACHED_SETTINGS_CHARACTERS = 4_000_000;
 /** AWS refuses a request 15 minutes after it was signed. */
 const TOMBSTONE_LIFE_MS = HOUR_MS;
-const TOMBSTONE_FORMAT = 3;
 /** So that a small page does not take a call for each tombstone. */
 const LEAST_ITEMS_PER_READ = 100;
 
@@ -126,7 +125,7 @@ export class ResourceStore<Stored extends Resource<{ name: string }>> {
   /**
    * If the SDK retried the resource's creation, its first request may still be on its way, and would bring the resource
    * back. A tombstone keeps the name from looking free until then. Code for an earlier format takes it for a creation
-   * that died long ago, or in the case of a schema refuses it.
+   * that died long ago.
    */
   #remove({ settings: { name } }: Stored, condition: Condition): Promise<boolean> {
     const key = this.keyOf(name);
@@ -138,7 +137,6 @@ export class ResourceStore<Stored extends Resource<{ name: string }>> {
       revision: 0,
       settings: JSON.stringify({ name }),
       creatingSinceMs: 1,
-      format: this.collection === 'schemas' ? TOMBSTONE_FORMAT : undefined,
       expiresAtSec: toTtlSeconds(this.#clock.nowMs() + TOMBSTONE_LIFE_MS),
     };
     return this.#table.put(tombstone, condition);

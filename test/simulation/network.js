@@ -3,6 +3,7 @@ import { parseEntryKey } from '../../lib/store/backlog-items.js';
 import { judgeWrite } from './checker/items.js';
 import { DueTimes } from './due-times.js';
 import { LATENCY_MS } from './faults.js';
+import { FormatMarks } from './format-marks.js';
 import { START_MS } from './scheduler.js';
 
 export const THROTTLED = Symbol('throttled');
@@ -22,6 +23,7 @@ export class Network {
   calls = 0;
   #world;
   #dueTimes = new DueTimes();
+  #formatMarks = new FormatMarks();
   #reportFlaw;
   firstFlaw = new Promise((resolve) => {
     this.#reportFlaw = resolve;
@@ -88,7 +90,9 @@ export class Network {
     const item = after ?? before;
     if (!item) return;
     const nowMs = START_MS + scheduler.elapsedMs;
-    for (const flaw of after ? [...judgeWrite(before, after), ...this.#dueTimes.judge(after, nowMs)] : [])
+    for (const flaw of after
+      ? [...judgeWrite(before, after), ...this.#dueTimes.judge(after, nowMs), ...this.#formatMarks.judge(after)]
+      : [])
       this.#reportFlaw(history.note('flaw', { flaw, by: kind }).flaw);
     const batch = isLate && !before && /^(entries|pending)#/.test(item.pk) && parseEntryKey(item.sk)?.batch;
     if (batch) this.#dueTimes.excuse(item);

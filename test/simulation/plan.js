@@ -90,7 +90,7 @@ export function drawPlan(seed, dice) {
     rivals: ['consume', 'consume', 'change', 'change', 'publish', 'discard', 'sweep'],
     pullSizes: [1, 2, 10, 200],
     outlastsRetention,
-    topicRetains: !outlastsRetention && chance(0.25),
+    topicRetains: chance(0.25),
     pausesForHours: chance(0.15),
     growsShards: chance(0.35),
     bucketChance: pick([0, 0, 0, 0.5, 1]),

@@ -38,7 +38,7 @@ export const METADATA_FIELDS = [
 ];
 /** In the header of a file with the topic's schema: the messages' encoding, and whether the metadata was added. */
 export const HEADER_KEYS = { encoding: 'pombo.encoding', metadata: 'pombo.metadata' };
-/** The second is used if the message has an attribute named like the first. Publishers cannot use its name. */
+/** The attribute that carries the ordering key: the first, or the second if the publisher has used that name. */
 export const KEY_ATTRIBUTES = { usual: 'ordering_key', reserved: 'goog_ordering_key' };
 
 function attributesWithKey({ attributes, orderingKey }: MessageContent): Record<string, string> {
@@ -73,7 +73,7 @@ function container(
   };
 }
 
-/** With a subscription's name, each record has the metadata. */
+/** Pass the subscription's name to have each record carry the message's metadata. */
 export function avroFormat(subscription: string | undefined): FileFormat {
   const name = subscription ? 'PubsubMessageWithMetadata' : 'PubsubMessage';
   const fields = [...(subscription ? METADATA_FIELDS : []), { name: 'data', type: 'bytes' }];

@@ -21,7 +21,7 @@ import { checkAttached, requireSubscription } from '../core/lookups.js';
 import { emptyCensus, takeCensus } from './census.js';
 import { listVisible } from './listing.js';
 
-/** Each may read 1,500 batches, and a page must come within API Gateway's 30 seconds. */
+/** Counting one subscription may read 1,500 batches, and a page must come within API Gateway's 30 seconds. */
 const SUBSCRIPTIONS = { inPage: 100, atOnce: 8 };
 
 const timeOf = (ms: number | undefined) => (ms ? timestampFromMs(ms) : undefined);
@@ -116,7 +116,7 @@ export async function getStats(context: CallContext, request: GetStatsRequest) {
   return statsOf(context, subscription, await takeCensus(context, subscription), topicReader(context));
 }
 
-/** One read of the index shows that a subscription is empty, where counting takes sixteen. */
+/** One read of the index shows that a subscription is empty, where counting takes one for each of the backlog's 16 partitions. */
 async function censusUnlessEmpty(context: CallContext, subscription: SubscriptionRecord): Promise<Census> {
   if (subscription.settings.detached) return emptyCensus();
   const isEmpty = (await context.store.backlogItems.firstDueMs(subscription)) === Number.POSITIVE_INFINITY;

@@ -18,7 +18,7 @@ import type { Lane, LaneEntry } from '../../store/lanes.js';
 import { mapConcurrently } from '../../util/concurrency.js';
 import { newLeaseToken } from '../../util/ids.js';
 import { FORWARDING_LEASE_MS, forward } from './dead-letters.js';
-import { finishInLane } from './ordered-settling.js';
+import { dropIfResurrected, finishInLane } from './ordered-settling.js';
 import { isOutOfTime, ROUNDS_PER_CANDIDATE, releaseReservation, reserve, type Search } from './search.js';
 import { settle } from './settling.js';
 
@@ -113,16 +113,11 @@ async function takeLease(search: Search, lane: Lane, open: OpenBatch[], choices:
   return isClean ? deliveries : undefined;
 }
 
-/**
- * A lane entry's tombstone has a different key, so it cannot stop a publisher's retried put from recreating the acked
- * entry. Deletes any such entries, and returns whether there were some.
- */
+/** Says whether any of the chosen entries had been acked already. */
 async function dropResurrected({ context, subscription: { backlogId } }: Search, chosen: Choice[]): Promise<boolean> {
-  const dropped = await mapConcurrently(chosen, async ({ queued: { batch, lanePosition } }) => {
-    const tombstone = await context.store.entries.laneTombstoneOf({ backlogId, batch });
-    if (tombstone) await context.store.entries.delete({ backlogId, batch, lanePosition });
-    return tombstone !== undefined;
-  });
+  const dropped = await mapConcurrently(chosen, ({ queued: { batch, lanePosition } }) =>
+    dropIfResurrected(context, { backlogId, batch, lanePosition }),
+  );
   return dropped.includes(true);
 }
 

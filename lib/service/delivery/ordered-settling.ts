@@ -31,9 +31,15 @@ export async function finishInLane(
   });
 }
 
-/** Formats 1 and 2 keep it where an entry without an ordering key would be. */
-const tombstoneOf = async ({ store }: Dependencies, address: EntryAddress) =>
-  (await store.entries.laneTombstoneOf(address)) ?? store.entries.get(address);
+/**
+ * Under exactly-once, a late write can put back an entry that was acked, since its tombstone has another key. Deletes
+ * the entry if that is so, and says whether it was.
+ */
+export async function dropIfResurrected({ store }: Dependencies, address: EntryAddress): Promise<boolean> {
+  const tombstone = await store.entries.laneTombstoneOf(address);
+  if (tombstone) await store.entries.delete(address);
+  return tombstone !== undefined;
+}
 
 export async function settleInLane<Ref extends MessageRef>(
   deps: Dependencies,
@@ -62,7 +68,9 @@ export async function settleInLane<Ref extends MessageRef>(
     // that this token acked it, report success.
     const forgotten = [...refusals.keys()].filter((ref) => !findOpen(lane?.open ?? [], ref.lanePosition));
     await mapConcurrently(groupBy(forgotten, (ref) => ref.lanePosition.sequence).values(), async (group) => {
-      const tombstone = await tombstoneOf(deps, { backlogId, batch: group[0].batch }).catch(skipDamaged(deps.log));
+      const tombstone = await store.entries
+        .laneTombstoneOf({ backlogId, batch: group[0].batch })
+        .catch(skipDamaged(deps.log));
       for (const ref of group) if (tombstone?.leases.get(ref.index)?.token === ref.token) refusals.delete(ref);
     });
   }

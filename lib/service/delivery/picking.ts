@@ -23,7 +23,7 @@ import { newLeaseToken } from '../../util/ids.js';
 import { copyBeforeAck } from '../backlogs/copying.js';
 import type { Service } from '../core/service.js';
 import { finishEntry, type Group } from './entry-settling.js';
-import { finishInLane } from './ordered-settling.js';
+import { dropIfResurrected, finishInLane } from './ordered-settling.js';
 
 export interface Picked {
   batch: Batch;
@@ -83,6 +83,7 @@ async function rewriteInLane<One extends Picked>(
     return TRY_AGAIN;
   }
   const blocking = lane.open.flatMap(({ leases }) => [...leases.values()]);
+  const rules = deliveryRules(subscription);
   const done: One[] = [];
   // The entries are read after the lane, so the swap below fails if one of them is acked meanwhile.
   const changed = await mapConcurrently(
@@ -90,6 +91,7 @@ async function rewriteInLane<One extends Picked>(
     async (group) => {
       const { batch, lanePosition } = group[0] as One & { lanePosition: LanePosition };
       const entry = await store.entries.get({ backlogId, batch, lanePosition });
+      if (entry && rules.exactlyOnce && (await dropIfResurrected(context, entry))) return [];
       const leases = new Map(findOpen(lane.open, lanePosition)?.leases as Leases);
       for (const one of entry ? group : []) {
         const lease = leases.get(one.index);
@@ -101,7 +103,6 @@ async function rewriteInLane<One extends Picked>(
     },
   ).then((some): OpenBatch[] => some.flat());
   if (done.length === 0) return [];
-  const rules = deliveryRules(subscription);
   const rewritten = [...lane.open.filter(({ lanePosition }) => !findOpen(changed, lanePosition)), ...changed];
   // With no claims, this only confirms the early acks that were waiting for a message that has now been taken out.
   const open = settleLane(rewritten, [], { kind: 'ack' }, { rules, nowMs: clock.nowMs() }).open ?? rewritten;

@@ -4,7 +4,7 @@ import { expectRefusal } from '../../support/assertions.js';
 import { DAY, HOUR } from '../../support/clock.js';
 import { callOn } from '../../support/faults.js';
 import { keyed, texts } from '../../support/google.js';
-import { operate } from '../../support/operations.js';
+import { deadLetter, operate } from '../../support/operations.js';
 import { startPombo } from '../../support/world.js';
 
 /** `landLate` sends once more each call so far that matches. */
@@ -46,29 +46,32 @@ test('deleted resources do not come back, and their tombstones go within the hou
   expect(body.Items.filter(({ pk }) => pk.S.startsWith('resources#'))).toEqual([]);
 });
 
-async function ackOrderedAndPutItBack() {
-  const { pombo, world, landLate } = await start();
-  await pombo.createPair({ enableMessageOrdering: true, enableExactlyOnceDelivery: true });
-  const messageIds = await pombo.publish('orders', keyed('k', ['acked']));
-  const received = await pombo.pullNow('billing');
-  await pombo.ack('billing', received);
-  await pombo.pullNow('billing');
-  await landLate((call) => callOn('PutItem', 'entries#')(call) && call.input.Item.body);
-  return { pombo, world, messageIds, received };
-}
+const ORDERED_ONCE = { enableMessageOrdering: true, enableExactlyOnceDelivery: true };
 
 test('under exactly-once, an ordered message that is put back stays acked, however long nobody pulls', async () => {
-  const { pombo, world } = await ackOrderedAndPutItBack();
+  const { pombo, world, landLate } = await start();
+  await pombo.createPair(ORDERED_ONCE);
+  await pombo.publish('orders', keyed('k', ['acked']));
+  await pombo.drain('billing');
+  await landLate((call) => callOn('PutItem', 'entries#')(call) && call.input.Item.body);
   world.clock.advance(6 * DAY);
   await world.expire();
   await pombo.publish('orders', keyed('k', ['next']));
   expect(texts(await pombo.drain('billing'))).toEqual(['next']);
 });
 
-test('an ack is still confirmed after its message was put back and discarded', async () => {
-  const { pombo, messageIds, received } = await ackOrderedAndPutItBack();
-  expect(await operate(pombo, 'billing', 'discard', { messageIds })).toEqual({ discardedMessageIds: messageIds });
-  await expect(pombo.ack('billing', received)).resolves.toBeDefined();
+test('under exactly-once, a letter that is put back is not redriven twice', async () => {
+  const { pombo, landLate } = await start();
+  await pombo.createTopic('dead');
+  await pombo.createSubscription('morgue', 'dead', ORDERED_ONCE);
+  await pombo.createPair({ deadLetterPolicy: { deadLetterTopic: pombo.topic('dead') } });
+  const { backlogId } = await pombo.context.store.subscriptions.get(pombo.subscription('morgue'));
+  await pombo.publish('orders', keyed('k', ['letter']));
+  await deadLetter(pombo, 'billing', await pombo.pullNow('billing'), 'bad');
+  await operate(pombo, 'morgue', 'redrive');
+  await landLate((call) => callOn('PutItem', `entries#${backlogId}`)(call) && call.input.Item.body);
+  await operate(pombo, 'morgue', 'redrive');
+  expect([texts(await pombo.drain('billing')), await operate(pombo, 'morgue', 'peek')]).toEqual([['letter'], {}]);
 });
 
 test("a merge of two copies does not take back a later merge's messages", async () => {

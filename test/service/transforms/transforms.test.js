@@ -226,3 +226,14 @@ test('a transform that was removed during a pull drops nothing', async () => {
   await pulled;
   expect(texts(await pombo.drain('billing'))).toEqual(['drop me']);
 });
+
+test('a transform that was changed during a pull is not applied', async () => {
+  const pombo = await start(transforming(OBEDIENT));
+  await pombo.publish('orders', ['quiet']);
+  const held = holdNext('update', 'entries#');
+  const pulled = pombo.pullNow('billing');
+  const release = await held;
+  await pombo.updateSubscription('billing', transforming('return message;'));
+  release();
+  expect(texts([...(await pulled), ...(await pombo.drain('billing'))])).toEqual(['quiet']);
+});

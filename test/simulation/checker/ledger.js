@@ -6,6 +6,8 @@ const ACK_DEADLINE_MS = 10_000;
 export class Ledger {
   constructor(settings, events, run) {
     Object.assign(this, settings, { run });
+    // The topic's retention is longer than any run.
+    if (run.topicRetains) this.retentionMs = undefined;
     const own = events.filter(({ subscription }) => subscription === this.id);
     this.resets = own.filter(({ kind }) => ['create', 'seek', 'delete'].includes(kind));
     const dueMs = events.find(({ kind }) => kind === 'all is due').startMs;
@@ -96,9 +98,12 @@ export class Ledger {
     const created = this.resets.findLast(({ kind, endMs }) => kind === 'create' && endMs <= reset.startMs);
     if (run.topicRetains) return true;
     const retaining = this.retainsAcked ? created : this.#firstInLife('retain acked', reset);
+    const wasHeld = ({ startMs, endMs }) => startMs > retaining.endMs && endMs < reset.startMs;
     const isRetained =
       retaining?.endMs < reset.startMs &&
-      (message.startMs > retaining.endMs || (retaining !== created && this.holdsThrough(message, retaining)));
+      (message.startMs > retaining.endMs ||
+        this.of(message).some(wasHeld) ||
+        (retaining !== created && this.holdsThrough(message, retaining)));
     if (isRetained && this.soonestExpiryMs(message, created) > reset.endMs) return true;
     return this.holdsThrough(message, reset);
   }

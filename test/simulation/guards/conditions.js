@@ -11,7 +11,6 @@ export const CONDITIONS = {
     'the cursor has not moved': "«equal('cursor', entry.cursor)»",
     'a nack does not postpone': "«atLeast('dueAtMs', dueAtMs)»",
     'acked leases are unchanged': 'closedTokens.map((token) => «leaseUnchanged(entry, token)»)',
-    "a lane entry's tombstone is new": '}, «ITEM_IS_NEW», ); }',
     'no nack came before a postponement': '«equal(DUE_VERSION, entry.item[DUE_VERSION] ?? 0)»',
     'an updated entry exists': 'allOf(«ITEM_EXISTS», ...conditions)',
     'swapped leases are unchanged': '[...tokens].map((token) => «leaseUnchanged(entry, token)»)',
@@ -44,7 +43,9 @@ export const CONDITIONS = {
     'a retired backlog exists': 'nowMs)], «ITEM_EXISTS»)',
   },
   'lib/store/resources.ts': {
-    'a name is free': 'this.#encode(record), «isStillFree»)',
+    'a name is free': 'found.uid) : «ITEM_IS_NEW»;',
+    'a tombstone is the one that was read': '? «sameResource(found.uid)» :',
+    'a repeated update is still the latest': "«equal('revision', updated.revision)»",
     'an updated resource is the same one': 'allOf(«sameResource(uid)»,',
     'an updated resource is unchanged': "«equal('revision', revision)»",
     'a noted resource is the same one': 'value)], «sameResource(record.uid)»)',

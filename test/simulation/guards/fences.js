@@ -7,6 +7,15 @@ export const FENCES = {
     'queries are consistent': ['ConsistentRead: «true», Limit', 'false'],
   },
   'lib/store/resources.ts': { 'a deleted resource leaves a tombstone': ['if («!this.#hasLateWrites»)', 'true'] },
+  'lib/store/entries.ts': {
+    "a lane's tombstone outlasts its entry": ['«this.#hasLateWrites» ? dataExpirySec', 'false'],
+  },
+  'lib/service/delivery/acks.ts': {
+    'a delay marks the format': ['«(subscription.format ?? 1) < NEWER_ENTRY_FORMAT»', 'false'],
+  },
+  'lib/service/admin/snapshots.ts': {
+    'a snapshot has acks copied': ['«setCopying(context, source, archiveId, true)»', 'true'],
+  },
   'lib/store/backlogs.ts': {
     "a topic's backlogs are read for each revision": ['«cached.revision >= revision»', 'true'],
   },
@@ -17,6 +26,7 @@ export const FENCES = {
     ],
   },
   'lib/service/publish/storing.ts': {
+    'a publish marks the format': ['=> «needsNewerFormat(outgoing)»', 'false'],
     'the fence after a publish': ['«await fenceAfterPublish(context, topic)»', '[]'],
   },
   'lib/service/publish/deduplication.ts': {
@@ -33,7 +43,14 @@ export const FENCES = {
     'nothing is leased during a backfill': ['if («subscription.isFilling»)', 'false'],
   },
   'lib/service/core/fences.ts': {
-    'the fence before delivery, for an update': ['return «isSame» ?', 'true'],
+    'the fence before delivery, for an endpoint': [
+      '«latest.pushConfigSinceMs === leasedFrom.pushConfigSinceMs»',
+      'true',
+    ],
+    'the fence before delivery, for a transform': [
+      'pushConfigSinceMs && «haveSameTransforms(latest, leasedFrom)»',
+      'true',
+    ],
   },
   'lib/service/delivery/transforming.ts': {
     'the fence before a drop': ['«await fenceBeforeDrop(context, subscription)»', 'subscription'],
@@ -66,9 +83,11 @@ export const FENCES = {
     'an ack copies first': ["how.kind === 'ack' && «subscription.copyingTo?.length»", 'false'],
   },
   'lib/service/delivery/picking.ts': {
+    'a redrive reads the tombstone': ['«await dropIfResurrected(context, entry)»', 'false'],
     'a discard copies first': ['«await copyBeforeAck(context, subscription, addresses)»', 'undefined'],
   },
   'lib/service/backlogs/retention.ts': {
+    "an expiry reads the topic's retention": ['«await topicOf(deps, subscription)»', 'undefined'],
     'an expiry copies first': ['«await copyBeforeAck(deps, subscription, addresses)»', 'undefined'],
   },
   'lib/service/delivery/dead-letters.ts': { 'a dead letter has a keeper': ['«await isKept(copy)»', 'true'] },
@@ -80,15 +99,23 @@ export const FENCES = {
       '«await store.topics.raiseRevision(topicName, address.topicUid)»',
       '(await store.topics.get(topicName))?.uid === address.topicUid',
     ],
+    'a backfill marks the format': ['«plan.fill && format >= NEWER_ENTRY_FORMAT»', 'false'],
+    "a backfill's sources were pinned": ['sourcesPinned: «pinned.every(Boolean)»', 'true'],
     'a new backlog is still wanted': [
       '«latest?.preparing?.backlogId !== backlogId»',
       '!latest || backlogIdsOf(latest).includes(backlogId)',
     ],
   },
   'lib/service/backlogs/backfills.ts': {
+    'a seek copies to the archive too': ['«archive && archive.retiredAtMs === undefined»', 'false'],
     "a backfill reads its sources' sources": ['«await store.backlogs.get(source)»', 'undefined'],
   },
   'lib/service/backlogs/maintenance.ts': {
+    'a retired backlog raises the revision': [
+      '«await store.topics.raiseRevision(backlog.topicName, backlog.topicUid)»',
+      'undefined',
+    ],
+    'a retired backlog is erased once more': ['«nowMs < lastWriteMs»', 'false'],
     'a trim waits for pins': ['return { hastening }; if («await isPinned(context, backlog)»)', 'false'],
     'an erasure waits for pins': ['them too. if («await isPinned(context, backlog)»)', 'false'],
   },

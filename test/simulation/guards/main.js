@@ -35,7 +35,7 @@ async function* caughtAmong(names, seed) {
     );
 }
 
-function testFailsWithout(name) {
+function testCatches(name) {
   const [file, title] = NAMED_TESTS[name];
   const command = [
     'vitest',
@@ -48,8 +48,11 @@ function testFailsWithout(name) {
     '-t',
     title,
   ];
-  const { stdout } = spawnSync('npx', command, { env: { ...process.env, REMOVED_GUARD: name }, encoding: 'utf8' });
-  return /Tests.*\d+ failed/.test(stdout);
+  const outcomeWithout = (REMOVED_GUARD) =>
+    /Tests.*?\d+ (failed|passed)/.exec(
+      spawnSync('npx', command, { env: { ...process.env, REMOVED_GUARD } }).stdout,
+    )?.[1];
+  return outcomeWithout(name) === 'failed' && outcomeWithout('nothing') === 'passed';
 }
 
 await warmUp();
@@ -64,7 +67,7 @@ for (let seed = 1; seed <= seeds && uncaught.size > 0; seed++) {
 }
 const simulated = chosen.length - uncaught.size;
 for (const name of uncaught) {
-  const isTested = name in NAMED_TESTS && testFailsWithout(name);
+  const isTested = name in NAMED_TESTS && testCatches(name);
   console.log(`${name}: ${isTested ? `the test "${NAMED_TESTS[name][1]}"` : 'NOT CAUGHT'}`);
   if (isTested) uncaught.delete(name);
 }

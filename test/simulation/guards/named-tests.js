@@ -3,7 +3,11 @@
 const LATE_WRITES = 'test/service/recovery/late-writes.test.js';
 
 export const NAMED_TESTS = {
-  "a lane entry's tombstone is new": [LATE_WRITES, 'an ack is still confirmed after its message was put back'],
+  'a redrive reads the tombstone': [LATE_WRITES, 'a letter that is put back is not redriven twice'],
+  'the fence before delivery, for a transform': [
+    'test/service/transforms/transforms.test.js',
+    'changed during a pull is not applied',
+  ],
   'a mended copy is unleased': [LATE_WRITES, 'the mending of a damaged copy leaves nothing'],
   'a merged copy is unchanged': [LATE_WRITES, 'a merge of two copies does not take back'],
   'the fence before a drop': ['test/service/transforms/transforms.test.js', 'removed during a pull drops nothing'],
