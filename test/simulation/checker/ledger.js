@@ -98,7 +98,9 @@ export class Ledger {
     const created = this.resets.findLast(({ kind, endMs }) => kind === 'create' && endMs <= reset.startMs);
     if (run.topicRetains) return true;
     const retaining = this.retainsAcked ? created : this.#firstInLife('retain acked', reset);
-    const wasHeld = ({ startMs, endMs }) => startMs > retaining.endMs && endMs < reset.startMs;
+    // A message that a late write put back had been acked before.
+    const wasHeld = ({ startMs, endMs }) =>
+      startMs > retaining.endMs && endMs < reset.startMs && message.lastStoredMs < retaining.startMs;
     const isRetained =
       retaining?.endMs < reset.startMs &&
       (message.startMs > retaining.endMs ||
