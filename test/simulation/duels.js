@@ -2,7 +2,7 @@
 // itself: an opening, then a move that is stopped at one of its writes while some rival moves run, and then a probe.
 import { MINUTE } from '../support/clock.js';
 
-const DUELS = 10;
+const DUELS = 12;
 /** Past the time that a backlog may stay half attached, and within that of a backfill's step. */
 const LINGERING_MS = 75_000;
 /** A move that takes longer is waiting for the stopped one. */
@@ -13,11 +13,12 @@ const CHANGES = ['snapshot', 'restore', 'rewind', 'purge', 'update', 'update', '
 
 /**
  * A duel draws one `stopped` move and up to three `rivals`, which `closing` follows. The fault strikes the first write that matches `at`. With
- * `defers`, no backfill starts until the duel is over.
+ * `defers`, no backfill starts until the duel is over, and with `defersOnce`, until the stopped move has returned.
  */
 const KINDS = [
   {
     suits: ({ pushChance }) => pushChance < 1,
+    weight: 2,
     opening: ['pull one', 'pull one'],
     stopped: ['pull', 'ack', 'nack', 'delay', 'delay', 'extend', 'discard'],
     at: /Item entries/,
@@ -25,6 +26,7 @@ const KINDS = [
   },
   {
     suits: ({ isOrdered }) => isOrdered,
+    weight: 3,
     opening: ['consume'],
     stopped: ['pull'],
     at: /DeleteItem entries/,
@@ -32,10 +34,11 @@ const KINDS = [
   },
   { opening: ['snapshot'], stopped: ['publish', 'consume'], at: /Item entries/, rivals: CHANGES },
   {
-    opening: ['pull one', 'ack', 'snapshot'],
+    defersOnce: true,
+    opening: ['pull one', 'ack', 'snapshot', 'publish'],
     stopped: ['restore', 'rewind'],
     at: /PutItem entries/,
-    rivals: ['update', 'linger', 'rewind'],
+    rivals: ['update', 'linger', 'consume', 'rewind'],
     closing: ['consume'],
   },
   {
@@ -53,6 +56,7 @@ const KINDS = [
   { suits: ({ retentionMs }) => retentionMs, defers: true, opening: [], stopped: ['snapshot'], rivals: ['outlast'] },
   {
     suits: ({ pushChance }) => pushChance,
+    weight: 2,
     defers: true,
     isHasty: true,
     opening: [],
@@ -122,7 +126,7 @@ class Duel {
     await scheduler.sleep(pauseMs);
   }
 
-  async fight({ opening, at, closing = [], isHasty, defers = false, ...kind }) {
+  async fight({ opening, at, closing = [], isHasty, defersOnce, defers = false, ...kind }) {
     const { dice, ambushes, auditor, scheduler, history } = this.#world;
     const stopped = dice.pick(kind.stopped);
     const rivals = [...new Set(Array.from({ length: dice.pick([1, 2, 3]) }, () => dice.pick(kind.rivals)))].filter(
@@ -134,9 +138,11 @@ class Duel {
     // By the longer pause, the index and every clock have caught up.
     await this.#play('publish', isHasty ? 0 : 1100);
     for (const move of opening) await this.#play(move, 100);
-    ambushes.refusesBackfills = defers;
+    ambushes.refusesBackfills = defers || defersOnce;
     const trap = ambushes.setTrap(fault, at);
-    await Promise.race([this.#play(stopped), trap.sprung.then(() => scheduler.sleep(dice.pick([0, 400])))]);
+    await Promise.race([this.#play(stopped, 0), trap.sprung.then(() => scheduler.sleep(dice.pick([0, 400])))]);
+    ambushes.refusesBackfills = defers;
+    await scheduler.sleep(defersOnce ? 300 : 30);
     for (const move of [...rivals, ...closing]) await this.#play(move);
     trap.release();
     await scheduler.sleep(isHasty ? 3000 : 300);
@@ -151,7 +157,8 @@ export async function fightDuels(world, subscriptions) {
   const { dice } = world;
   for (let count = 0; count < DUELS; count++) {
     const subscription = dice.pick(subscriptions);
-    const kind = dice.pick(KINDS.filter(({ suits = () => true }) => suits(subscription)));
+    const suitable = KINDS.filter(({ suits = () => true }) => suits(subscription));
+    const kind = dice.pick(suitable.flatMap((one) => Array(one.weight ?? 1).fill(one)));
     const key = dice.chance(subscription.isOrdered ? 0.8 : 0.1) ? `d${count}` : '';
     await new Duel(world, subscription, key).fight(kind);
   }

@@ -233,3 +233,13 @@ test('a maintenance run that comes just before a deletion does not put off the e
   await pombo.world.runWakeUps();
   expect(await pombo.world.items('entries#')).toEqual([]);
 });
+
+test("a publisher that has cached a topic's backlogs stops adding to a deleted subscription's", async () => {
+  const pombo = await startPombo();
+  await pombo.createPair();
+  await pombo.publish('orders', ['before']);
+  await pombo.deleteSubscription('billing');
+  await pombo.world.settle();
+  await pombo.publish('orders', ['after']);
+  expect(await pombo.world.items('entries#')).toEqual([]);
+});
