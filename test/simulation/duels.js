@@ -17,7 +17,7 @@ const CHANGES = ['snapshot', 'restore', 'rewind', 'purge', 'update', 'update', '
  */
 const KINDS = [
   {
-    suits: ({ pushChance }) => pushChance < 1,
+    suits: ({ isPush }) => !isPush,
     weight: 2,
     opening: ['pull one', 'pull one'],
     stopped: ['pull', 'ack', 'nack', 'delay', 'delay', 'extend', 'discard'],
@@ -25,7 +25,7 @@ const KINDS = [
     rivals: ['pull', 'ack', 'nack', 'nack', 'delay', 'discard', 'ack again'],
   },
   {
-    suits: ({ isOrdered }) => isOrdered,
+    suits: ({ isOrdered, isPush }) => isOrdered && !isPush,
     weight: 3,
     opening: ['consume'],
     stopped: ['pull'],
@@ -34,11 +34,12 @@ const KINDS = [
   },
   { opening: ['snapshot'], stopped: ['publish', 'consume'], at: /Item entries/, rivals: CHANGES },
   {
+    weight: 2,
     defersOnce: true,
     opening: ['pull one', 'ack', 'snapshot', 'publish'],
     stopped: ['restore', 'rewind'],
     at: /PutItem entries/,
-    rivals: ['update', 'linger', 'consume', 'rewind'],
+    rivals: ['update', 'update', 'consume', 'rewind'],
     closing: ['consume'],
   },
   {
@@ -55,8 +56,8 @@ const KINDS = [
   },
   { suits: ({ retentionMs }) => retentionMs, defers: true, opening: [], stopped: ['snapshot'], rivals: ['outlast'] },
   {
-    suits: ({ pushChance }) => pushChance,
-    weight: 2,
+    suits: ({ isPush }) => isPush,
+    weight: 4,
     defers: true,
     isHasty: true,
     opening: [],
@@ -136,14 +137,15 @@ class Duel {
     history.note('duel', { opening, stopped, rivals, fault, defers });
 
     // By the longer pause, the index and every clock have caught up.
-    await this.#play('publish', isHasty ? 0 : 1100);
+    await this.#play('publish', isHasty ? 100 : 1100);
     for (const move of opening) await this.#play(move, 100);
     ambushes.refusesBackfills = defers || defersOnce;
     const trap = ambushes.setTrap(fault, at);
     await Promise.race([this.#play(stopped, 0), trap.sprung.then(() => scheduler.sleep(dice.pick([0, 400])))]);
     ambushes.refusesBackfills = defers;
     await scheduler.sleep(defersOnce ? 300 : 30);
-    for (const move of [...rivals, ...closing]) await this.#play(move);
+    for (const move of rivals) await this.#play(move, closing.length > 0 ? 1100 : undefined);
+    for (const move of closing) await this.#play(move);
     trap.release();
     await scheduler.sleep(isHasty ? 3000 : 300);
     ambushes.refusesBackfills = false;
@@ -154,10 +156,12 @@ class Duel {
 }
 
 export async function fightDuels(world, subscriptions) {
-  const { dice } = world;
+  const { dice, history } = world;
   for (let count = 0; count < DUELS; count++) {
     const subscription = dice.pick(subscriptions);
-    const suitable = KINDS.filter(({ suits = () => true }) => suits(subscription));
+    const isSetting = (event) => event.subscription === subscription.id && 'pushesTo' in event;
+    const isPush = Boolean(history.events.findLast(isSetting).pushesTo);
+    const suitable = KINDS.filter(({ suits = () => true }) => suits({ ...subscription, isPush }));
     const kind = dice.pick(suitable.flatMap((one) => Array(one.weight ?? 1).fill(one)));
     const key = dice.chance(subscription.isOrdered ? 0.8 : 0.1) ? `d${count}` : '';
     await new Duel(world, subscription, key).fight(kind);
