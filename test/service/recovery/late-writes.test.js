@@ -1,5 +1,6 @@
 // The SDK gives up on a request and sends it again. The first can still land, long after the second was answered.
 import { expect, test } from 'vitest';
+import { entryKey, parseEntryKey } from '../../../lib/store/backlog-items.js';
 import { expectRefusal } from '../../support/assertions.js';
 import { DAY, HOUR } from '../../support/clock.js';
 import { callOn } from '../../support/faults.js';
@@ -56,6 +57,21 @@ test('under exactly-once, an ordered message that is put back stays acked, howev
   await landLate((call) => callOn('PutItem', 'entries#')(call) && call.input.Item.body);
   world.clock.advance(6 * DAY);
   await world.expire();
+  await pombo.publish('orders', keyed('k', ['next']));
+  expect(texts(await pombo.drain('billing'))).toEqual(['next']);
+});
+
+test("a tombstone at format 2's key confirms its ack, and keeps its message from coming back", async () => {
+  const { pombo, world, landLate } = await start();
+  await pombo.createPair(ORDERED_ONCE);
+  await pombo.publish('orders', keyed('k', ['acked']));
+  const received = await pombo.drain('billing');
+  const [{ pk, sk, ...tombstone }] = await world.items('entries#');
+  const oldKey = entryKey({ backlogId: pk.S.split('#')[1], batch: parseEntryKey(sk.S).batch });
+  await world.dynamodb('DeleteItem', { Key: { pk, sk } });
+  await world.dynamodb('PutItem', { Item: { ...tombstone, pk: { S: oldKey.pk }, sk } });
+  await pombo.ack('billing', received);
+  await landLate((call) => callOn('PutItem', 'entries#')(call) && call.input.Item.body);
   await pombo.publish('orders', keyed('k', ['next']));
   expect(texts(await pombo.drain('billing'))).toEqual(['next']);
 });
