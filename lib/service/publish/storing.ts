@@ -75,14 +75,44 @@ export async function addToTopic(
 ) {
   const { onlyFor } = options;
   const isFor = ({ owner }: Backlog) => !onlyFor || owner === onlyFor || collectionOf(owner) !== 'subscriptions';
-  const covered = new Set<string>();
-  let uncovered = (await context.store.backlogs.attachedAt(topic)).filter(isFor);
-  while (uncovered.length > 0) {
-    await addToBacklogs(context, uncovered, batches, options);
-    for (const backlog of uncovered) covered.add(backlog.id);
-    const attached = await fenceAfterPublish(context, topic);
-    uncovered = attached.filter((backlog) => isFor(backlog) && !covered.has(backlog.id));
-  }
+  const { store } = context;
+  const attachedAtStart = async () => (await store.backlogs.attachedAt(topic)).filter(isFor);
+  const add = async (some: Outgoing[]) => {
+    const covered = new Set<string>();
+    let uncovered = await attachedAtStart();
+    while (uncovered.length > 0) {
+      await addToBacklogs(context, uncovered, some, options);
+      for (const backlog of uncovered) covered.add(backlog.id);
+      const attached = await fenceAfterPublish(context, topic);
+      uncovered = attached.filter((backlog) => isFor(backlog) && !covered.has(backlog.id));
+    }
+  };
+  if (batches.length === 1 || !batches[0]?.order) return add(batches);
+  // Each batch of an ordering key passes the fence before the next is added anywhere. Otherwise a pull, or a seek's
+  // backfill, could find a later batch without an earlier one. Their bodies can still be written side by side.
+  await writeBodies(context, sharesOf(await attachedAtStart(), batches));
+  for (const one of batches) await add([one]);
+}
+
+/** What each backlog's filter wants of the batches. A backlog that wants nothing is left out. */
+const sharesOf = (backlogs: Backlog[], batches: Outgoing[]) =>
+  backlogs
+    .map((backlog) => ({
+      backlog,
+      wanted: batches
+        .map((outgoing) => ({
+          outgoing,
+          members: matching(backlog.filter, outgoing.messages, outgoing.members ?? outgoing.messages.keys()),
+        }))
+        .filter(({ members }) => members.length > 0),
+    }))
+    .filter(({ wanted }) => wanted.length > 0);
+
+async function writeBodies({ store }: Service, shares: ReturnType<typeof sharesOf>): Promise<void> {
+  const wantedByAny = new Set(shares.flatMap(({ wanted }) => wanted.map(({ outgoing }) => outgoing)));
+  const unwritten = [...wantedByAny].filter(({ body }) => !body);
+  const bodies = await store.bodies.write(unwritten);
+  for (const [index, outgoing] of unwritten.entries()) outgoing.body = bodies[index];
 }
 
 const needsNewerFormat = ({ batch, body }: Outgoing) =>
@@ -95,21 +125,8 @@ async function addToBacklogs(
   { areDeadLetters, onlyFor }: StoreOptions,
 ) {
   const { store, clock, waitingRoom } = context;
-  const shares = backlogs
-    .map((backlog) => ({
-      backlog,
-      wanted: batches
-        .map((outgoing) => ({
-          outgoing,
-          members: matching(backlog.filter, outgoing.messages, outgoing.members ?? outgoing.messages.keys()),
-        }))
-        .filter(({ members }) => members.length > 0),
-    }))
-    .filter(({ wanted }) => wanted.length > 0);
-  const wantedByAny = new Set(shares.flatMap(({ wanted }) => wanted.map(({ outgoing }) => outgoing)));
-  const unwritten = batches.filter((one) => !one.body && wantedByAny.has(one));
-  const bodies = await store.bodies.write(unwritten);
-  for (const [index, outgoing] of unwritten.entries()) outgoing.body = bodies[index];
+  const shares = sharesOf(backlogs, batches);
+  await writeBodies(context, shares);
   const newer = shares.filter(({ wanted }) => wanted.some(({ outgoing }) => needsNewerFormat(outgoing)));
   await requireFormat(
     context,
@@ -133,8 +150,7 @@ async function addToBacklogs(
         backlog,
       );
     };
-    // A key's entries are written one at a time, or a pull could deliver a later batch before an earlier one landed.
-    await mapConcurrently(wanted, addEntry, lane ? 1 : undefined);
+    await mapConcurrently(wanted, addEntry);
     if (lane)
       await store.lanes.announce({ backlogId: backlog.id, indexShards: backlog.indexShards, lane }, clock.nowMs());
     if (backlog.kind === 'pulled') waitingRoom.wake(backlog.owner);

@@ -230,3 +230,24 @@ test('a maintenance run leaves a backfill to the worker that is at it', async ()
   await Promise.all([release(), sought]);
   expect([early, texts(await pombo.drain('billing'))]).toEqual([[], ['a']]);
 });
+
+test("a seek during a long ordered publish does not deliver the publish's end before its start", async () => {
+  const { holdNext, through } = gate();
+  const pombo = await startPombo();
+  await pombo.createPair({ enableMessageOrdering: true }, { messageRetentionDuration: { seconds: 3600 } });
+  const { archiveId } = await pombo.context.store.topics.get(pombo.topic('orders'));
+  const { backlogId } = await pombo.context.store.subscriptions.get(pombo.subscription('billing'));
+  const second = gate();
+  const slow = await pombo.world.startServer({ through: (endpoint) => through(second.through(endpoint)) });
+  const held = [
+    holdNext(callOn('PutItem', `entries#${archiveId}`)),
+    second.holdNext(callOn('PutItem', `entries#${backlogId}`)),
+  ];
+  const published = slow.publish('orders', keyed('k', numbered(150)));
+  const releases = await Promise.all(held);
+  await pombo.seekToTime('billing', 0);
+  const early = await pombo.drain('billing');
+  for (const release of releases) release();
+  await published;
+  expect(texts([...early, ...(await pombo.drain('billing'))])).toEqual(numbered(150));
+});
