@@ -95,6 +95,8 @@ export class Network {
       : [])
       this.#reportFlaw(history.note('flaw', { flaw, by: kind }).flaw);
     const batch = isLate && !before && /^(entries|pending)#/.test(item.pk) && parseEntryKey(item.sk)?.batch;
+    // Only a write that is later than AWS allows can come after a backlog's last clean-up.
+    if (isLate && !before && item.pk.startsWith('push#')) history.note('late push state', { pk: item.pk });
     if (batch) this.#dueTimes.excuse(item);
     if (batch) history.note('late put', { ...batch, isPending: item.pk.startsWith('pending#') });
     ambushes.noteChange(item, {

@@ -48,7 +48,7 @@ function* dueMessagesCome(ledger, run) {
       if (message?.messageId !== one.messageId || message.status !== 'OK' || message.lastStoredMs > first.startMs)
         continue;
       const isInLane = ledger.isOrdered && one.key;
-      if (isInLane && message.lastStoredMs > message.endMs) continue;
+      if (isInLane && (message.lastStoredMs > message.endMs || message.wasPutLate)) continue;
       const stateIn = ({ held }) =>
         JSON.stringify(held.filter((other) => (isInLane ? other.key === one.key : other.messageId === one.messageId)));
       const wentOut = ledger.deliveries.some(

@@ -81,12 +81,13 @@ function* acksHold(ledger) {
 
 function* exactlyOnce(ledger) {
   if (!ledger.isExactlyOnce) return;
-  for (const { id, label, acks, startMs } of ledger.deliveries) {
+  for (const { id, label, message, acks, startMs } of ledger.deliveries) {
     const confirmed = acks.find(({ status, early }) => status === 'OK' && !early?.includes(id));
     const isRefusedRepeat = (one) =>
       one.kind === 'ack' &&
       one.refused?.includes(id) &&
       one.startMs > confirmed?.endMs &&
+      one.endMs < ledger.soonestExpiryMs(message, ledger.resetBefore(startMs) ?? {}) &&
       ledger.isUnbroken(startMs, one.endMs);
     if (ledger.events.some(isRefusedRepeat)) yield `the ack of ${label} was confirmed, and its repeat refused`;
   }

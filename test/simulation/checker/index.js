@@ -37,6 +37,7 @@ function* serviceIsSound({ events, ledgers, topicRetains, scratch }) {
     'items when swept': ({ pk, isHalfMade }) => !isHalfMade && !/^(body|counter|originals|policy)#|#acked#/.test(pk),
     'items after TTL': ({ pk }) => !/^(counter#message-ids|policy#)/.test(pk),
   };
+  const excused = new Set(events.filter(({ kind }) => kind === 'late push state').map(({ pk }) => pk));
   const versions = new Map();
   for (const event of events) {
     const { kind, status, subscription } = event;
@@ -48,7 +49,8 @@ function* serviceIsSound({ events, ledgers, topicRetains, scratch }) {
     if (kind === 'read' && event.version !== versions.get(subscription))
       yield `${subscription}: an update was not seen`;
     for (const id of event.undrained ?? []) yield `${id} did not drain`;
-    for (const { pk, sk } of event.items?.filter(isLeftOver[kind]) ?? []) yield `${kind} include ${pk} ${sk}`;
+    for (const { pk, sk } of event.items?.filter(isLeftOver[kind]) ?? [])
+      if (!excused.has(pk)) yield `${kind} include ${pk} ${sk}`;
   }
 }
 

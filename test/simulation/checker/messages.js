@@ -53,8 +53,10 @@ function published(events) {
       messages.set(one.label, message);
     }
   }
-  for (const message of messages.values())
-    message.lastStoredMs = Math.max(message.lastStoredMs, lastPutMs(events, message.messageId));
+  for (const message of messages.values()) {
+    const putMs = lastPutMs(events, message.messageId);
+    Object.assign(message, { wasPutLate: putMs > 0, lastStoredMs: Math.max(message.lastStoredMs, putMs) });
+  }
   return messages;
 }
 

@@ -55,16 +55,23 @@ function testCatches(name) {
   return outcomeWithout(name) === 'failed' && outcomeWithout('nothing') === 'passed';
 }
 
-await warmUp();
-for (let seed = 1; seed <= seeds && uncaught.size > 0; seed++) {
-  let isSound;
-  for await (const [name, finding] of caughtAmong([...uncaught], seed)) {
-    isSound ??= !(await findingWithout([], seed));
-    if (!isSound) throw new Error(`Seed ${seed} fails with every guard in place.`);
-    uncaught.delete(name);
-    console.log(`${name}: seed ${seed}, ${finding}`);
+async function hunt(names) {
+  const left = () => names.filter((name) => uncaught.has(name));
+  for (let seed = 1; seed <= seeds && left().length > 0; seed++) {
+    let isSound;
+    for await (const [name, finding] of caughtAmong(left(), seed)) {
+      isSound ??= !(await findingWithout([], seed));
+      if (!isSound) throw new Error(`Seed ${seed} fails with every guard in place.`);
+      uncaught.delete(name);
+      console.log(`${name}: seed ${seed}, ${finding}`);
+    }
   }
 }
+
+await warmUp();
+if (chosen.length > 1) await hunt(chosen);
+// Removing one guard changes a run, which can then miss the race that would have caught another.
+for (const name of chosen) if (!(name in NAMED_TESTS)) await hunt([name]);
 const simulated = chosen.length - uncaught.size;
 for (const name of uncaught) {
   const isTested = name in NAMED_TESTS && testCatches(name);
