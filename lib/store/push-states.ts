@@ -1,5 +1,5 @@
 import { INITIAL_PACE, type Pace } from '../model/delivery/push-pacing.js';
-import { anyOf, atMost, equal, ITEM_EXISTS, set, setIfAbsent } from '../storage/operations.js';
+import { allOf, anyOf, atMost, equal, ITEM_EXISTS, set, setIfAbsent } from '../storage/operations.js';
 import type { Key, Table } from '../storage/table.js';
 import type { Candidate } from './backlog-items.js';
 import { dueRows } from './due-index.js';
@@ -68,6 +68,9 @@ const keyOf = ({ subscription, backlogId }: PushAddress): Key => ({
   sk: subscription,
 });
 
+/** Keeps a worker's late write from cutting short the lease that it has renewed since, and so letting in a second worker. */
+const endsNoLater = (untilMs: number) => atMost('runningUntilMs', untilMs);
+
 const changesTo = (state: PushState, fields: readonly (keyof PushState)[]) =>
   fields.flatMap((name) => (state[name] === undefined ? [] : [set(name, state[name])]));
 
@@ -106,14 +109,16 @@ export class PushStateStore {
     return this.#table.update<PushState>(
       keyOf(address),
       [set('worker', worker), set('runningUntilMs', untilMs)],
-      anyOf(atMost('runningUntilMs', nowMs), equal('worker', worker)),
+      anyOf(atMost('runningUntilMs', nowMs), allOf(equal('worker', worker), endsNoLater(untilMs))),
     );
   }
 
-  /** Renews the worker's lease, or with `runningUntilMs` in the past ends it. Says whether it still had it. */
+  /** Renews the worker's lease, or with a `runningUntilMs` of zero ends it. Says whether it still had it. */
   async save(address: PushAddress, worker: string, state: PushState): Promise<boolean> {
     const changes = changesTo(state, SAVED_FIELDS);
-    return (await this.#table.update(keyOf(address), changes, equal('worker', worker))) !== undefined;
+    const isOwn = equal('worker', worker);
+    const condition = state.runningUntilMs === 0 ? isOwn : allOf(isOwn, endsNoLater(state.runningUntilMs));
+    return (await this.#table.update(keyOf(address), changes, condition)) !== undefined;
   }
 
   async recordFollowUps(address: PushAddress, followUpsAtMs: number[]): Promise<void> {

@@ -1,8 +1,9 @@
 // The SDK gives up on a request and sends it again. The first can still land, long after the second was answered.
 import { expect, test } from 'vitest';
+import { WorkerLease } from '../../../lib/service/push/worker-lease.js';
 import { entryKey, parseEntryKey } from '../../../lib/store/backlog-items.js';
 import { expectRefusal } from '../../support/assertions.js';
-import { DAY, HOUR } from '../../support/clock.js';
+import { DAY, HOUR, SECOND } from '../../support/clock.js';
 import { callOn } from '../../support/faults.js';
 import { keyed, texts } from '../../support/google.js';
 import { deadLetter, operate } from '../../support/operations.js';
@@ -123,4 +124,19 @@ test('the mending of a damaged copy leaves nothing once its message is acked', a
   const before = await world.items('entries#');
   await landLate(updating('body'));
   expect(await world.items('entries#')).toEqual(before);
+});
+
+test("a push worker's claim and renewal do not cut its lease short", async () => {
+  const { pombo, world, landLate } = await start();
+  const address = { subscription: pombo.subscription('billing'), backlogId: 'backlog' };
+  await pombo.context.store.pushStates.ensure(address, { isNewEndpoint: false });
+  const lease = await WorkerLease.claim(pombo.context, address, 0);
+  for (let renewals = 0; renewals < 2; renewals++) {
+    world.clock.advance(20 * SECOND);
+    expect(await lease.renew()).toBe(true);
+  }
+  const latest = String(lease.state.runningUntilMs);
+  await landLate((call) => callOn('UpdateItem', 'push#')(call) && !JSON.stringify(call.input).includes(latest));
+  world.clock.advance(20 * SECOND);
+  expect(await WorkerLease.claim(pombo.context, address, 0)).toBeUndefined();
 });

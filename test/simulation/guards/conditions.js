@@ -67,8 +67,10 @@ export const CONDITIONS = {
   'lib/store/deduplication.ts': { 'a deduplication id is free': '(item, «isFree»)' },
   'lib/store/counters.ts': { 'message ids only skip forward': "«anyOf(absent('taken'), below('taken', taken))»" },
   'lib/store/push-states.ts': {
-    'one worker pushes': "«anyOf(atMost('runningUntilMs', nowMs), equal('worker', worker))»",
-    'a push state is saved by its worker': "changes, «equal('worker', worker)»)",
+    'one worker pushes':
+      "«anyOf(atMost('runningUntilMs', nowMs), allOf(equal('worker', worker), endsNoLater(untilMs)))»",
+    "a worker's lease is not cut short": "=> «atMost('runningUntilMs', untilMs)»",
+    'a push state is saved by its worker': "isOwn = «equal('worker', worker)»",
     "a follow-up's push state exists": 'followUpsAtMs)], «ITEM_EXISTS»)',
     "an outcome's push state exists": 'changes, «ITEM_EXISTS»)',
   },

@@ -9,6 +9,7 @@ export const NAMED_TESTS = {
     'changed during a pull is not applied',
   ],
   'a retired backlog raises the revision': ['test/service/recovery/races.test.js', 'stops adding to a deleted'],
+  "a worker's lease is not cut short": [LATE_WRITES, 'claim and renewal do not cut its lease short'],
   'a mended copy is unleased': [LATE_WRITES, 'the mending of a damaged copy leaves nothing'],
   'a merged copy is unchanged': [LATE_WRITES, 'a merge of two copies does not take back'],
   'the fence before a drop': ['test/service/transforms/transforms.test.js', 'removed during a pull drops nothing'],
