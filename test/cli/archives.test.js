@@ -5,8 +5,8 @@ import avro from 'avsc';
 import { expect, test, vi } from 'vitest';
 import { METADATA_FIELDS, topicSchemaFormat } from '../../lib/model/export/formats.js';
 import { Encoding } from '../../lib/proto/gen/google/pubsub/v1/schema_pb.js';
-import { runPombo, serveFolder, temporaryFolder } from '../support/process.js';
-import { startWithCommand } from './harness.js';
+import { serveFolder, temporaryFolder } from '../support/process.js';
+import { runCommand, startWithCommand } from './harness.js';
 
 function saved(content) {
   const file = join(temporaryFolder(), 'archive');
@@ -56,7 +56,7 @@ test('a topic that is exported and published again is equal, and an update keeps
   const folder = temporaryFolder();
   const { pombo, url } = await serveFolder(folder);
   const attempt = (command, ...args) =>
-    runPombo([...command.split(' '), ...args], { env: { POMBO_ENDPOINT: url, POMBO_PROJECT: 'test' } }).exited;
+    runCommand([...command.split(' '), ...args], { env: { POMBO_ENDPOINT: url, POMBO_PROJECT: 'test' } });
   async function configOf(command) {
     const result = await attempt(`subscriptions ${command.replaceAll('+', '--cloud-storage-')} --format json`);
     expect(result).toMatchObject({ code: 0 });

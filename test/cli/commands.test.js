@@ -126,7 +126,7 @@ test('schemas and policies are managed', async () => {
 });
 
 test('errors go to standard error, with a next step and an exit code', async () => {
-  const pombo = await startWithCommand();
+  const pombo = await startWithCommand({ isBuilt: true });
   const failure = (code, text) => ({ code, stdout: '', stderr: expect.stringContaining(text) });
   expect(await pombo.attempt('topics describe missing')).toEqual(failure(1, 'The `list` commands'));
   expect(await pombo.attempt('subscriptions create billing')).toEqual(failure(2, '--topic'));

@@ -3,7 +3,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { temporaryFolder } from '../support/process.js';
-import { startInProcess } from './in-process.js';
+import { startWithCommand } from './harness.js';
 
 const AVRO = '{"type":"record","name":"R","fields":[]}';
 const DEFINITION = `--type=avro --definition=${AVRO}`;
@@ -15,7 +15,7 @@ const GRANT = '--member=serviceAccount:a@shop.iam.gserviceaccount.com --role=rol
 
 /** Words in capitals after a `$` stand for what the setup made. */
 async function start() {
-  const pombo = await startInProcess();
+  const pombo = await startWithCommand({ env: { POMBO_PROJECT: 'shop' } });
   const folder = await temporaryFolder();
   const file = (name, text) => {
     writeFileSync(join(folder, name), text);

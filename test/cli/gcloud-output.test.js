@@ -3,7 +3,7 @@ import { expect, test } from 'vitest';
 import { parseFilter } from '../../lib/cli/gcloud/filter.js';
 import { parseFormat } from '../../lib/cli/gcloud/format.js';
 import { render } from '../../lib/cli/gcloud/render.js';
-import { startInProcess } from './in-process.js';
+import { startWithCommand } from './harness.js';
 
 const ITEMS = [
   {
@@ -75,7 +75,7 @@ test.each([
 });
 
 test('what is not implemented is refused before a message is leased', async () => {
-  const pombo = await startInProcess();
+  const pombo = await startWithCommand({ env: { POMBO_PROJECT: 'shop' } });
   await pombo.run('topics create orders');
   await pombo.run('subscriptions create billing --topic=orders');
   await pombo.run('topics publish orders --message=olá');
@@ -105,7 +105,7 @@ test('what is not implemented is refused before a message is leased', async () =
 });
 
 test('the plain table is filtered and sorted too, and a URL names a resource', async () => {
-  const pombo = await startInProcess();
+  const pombo = await startWithCommand({ env: { POMBO_PROJECT: 'shop' } });
   await pombo.run('topics create aaa b%b ccc');
   expect(await pombo.run('topics list --sort-by=~name --filter=-name:ccc --limit=1')).toMatch(/^TOPIC .*\nb%b\n$/);
   const uri = await pombo.run('topics list --uri --filter=name:b%b');

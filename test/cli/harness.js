@@ -1,17 +1,51 @@
-import { expect } from 'vitest';
+import pLimit from 'p-limit';
+import { expect, vi } from 'vitest';
+import { run as runProgram } from '../../lib/cli/program.js';
 import { runPombo } from '../support/process.js';
 import { startPombo } from '../support/world.js';
 
-/** A server, and the built command pointed at it. A command is split at spaces, and further arguments are taken whole. */
-export async function startWithCommand(options) {
+const oneAtATime = pLimit(1);
+
+async function capture(args, env) {
+  const result = { stdout: '', stderr: '' };
+  const spies = Object.entries({ stdout: 'log', stderr: 'error' }).flatMap(([stream, method]) => {
+    const write = (text, done) => {
+      result[stream] += text;
+      done?.();
+      return true;
+    };
+    return [
+      vi.spyOn(process[stream], 'write').mockImplementation(write),
+      vi.spyOn(console, method).mockImplementation((text) => write(`${text}\n`)),
+    ];
+  });
+  for (const [name, value] of Object.entries(env)) vi.stubEnv(name, value);
+  try {
+    const code = await runProgram(args);
+    return { code, ...result };
+  } finally {
+    vi.unstubAllEnvs();
+    for (const spy of spies) spy.mockRestore();
+  }
+}
+
+/** Runs a command in this process, which is many times quicker than starting the built program. */
+export const runCommand = (args, { env = {} } = {}) => oneAtATime(capture, args, env);
+
+/**
+ * A server, and commands pointed at it. A command is split at spaces, and further arguments are taken whole.
+ * `spawn` starts the built program, for a command that reads its input or handles signals. With `isBuilt`, all do.
+ */
+export async function startWithCommand({ isBuilt, env: moreEnv, ...options } = {}) {
   const pombo = await startPombo(options);
-  const spawn = (command, args, rest) =>
-    runPombo([...command.split(' '), ...args], { env: { POMBO_ENDPOINT: pombo.url }, ...rest });
-  const attempt = (command, ...args) => spawn(command, args).exited;
-  async function run(command, ...args) {
-    const result = await attempt(command, ...args);
-    expect(result).toMatchObject({ code: 0 });
-    return result.stdout;
+  const env = { POMBO_ENDPOINT: pombo.url, ...moreEnv };
+  const spawn = (command, args, rest) => runPombo([...command.split(' '), ...args], { env, ...rest });
+  const attempt = (command, ...args) =>
+    isBuilt ? spawn(command, args).exited : runCommand([...command.split(' '), ...args], { env });
+  async function run(...args) {
+    const { code, stdout, stderr } = await attempt(...args);
+    expect(code, `${args.join(' ')}: ${stderr}`).toBe(0);
+    return stdout;
   }
   return Object.assign(pombo, {
     spawn,

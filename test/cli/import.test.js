@@ -3,8 +3,8 @@ import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
-import { runPombo, temporaryFolder } from '../support/process.js';
-import { startWithCommand } from './harness.js';
+import { temporaryFolder } from '../support/process.js';
+import { runCommand, startWithCommand } from './harness.js';
 
 function saved(content) {
   const file = join(temporaryFolder(), 'list');
@@ -12,7 +12,7 @@ function saved(content) {
   return file;
 }
 
-const imported = (contents, ...flags) => runPombo(['import', ...contents.map(saved), ...flags]).exited;
+const imported = (contents, ...flags) => runCommand(['import', ...contents.map(saved), ...flags]);
 const named = (collection, id, rest) => ({ name: `projects/old/${collection}/${id}`, ...rest });
 const reading = (id, rest) =>
   named('subscriptions', id, { topic: 'projects/old/topics/orders', state: 'ACTIVE', ...rest });

@@ -1,45 +1,17 @@
-import { join } from 'node:path';
-import axe from 'axe-core';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { MINUTE } from '../support/clock.js';
 import { backoff, keyed, numbered } from '../support/google.js';
 import { send } from '../support/http.js';
 import { spawnServer, temporaryFolder } from '../support/process.js';
 import { startPombo } from '../support/world.js';
-import { executablePath, launchBrowser, openPage } from './browser.js';
+import { isLeftOut, useBrowser } from './visiting.js';
 
 const ARN = 'arn:aws:lambda:us-east-1:123456789012:function:bill';
 const PHONE = { width: 390, height: 760 };
 const restOf = (url) => async (method, path, body) => (await send(url, method, `/v1/projects/test${path}`, body)).body;
 
-describe.skipIf(!executablePath && !process.env.CI)("the console's actions, in Chromium", () => {
-  let browser;
-  beforeAll(async () => {
-    browser = await launchBrowser();
-  });
-  afterAll(() => browser?.close());
-
-  async function visit({ url }, path) {
-    const user = await openPage(browser, `${url}/#/projects/test/${path}`);
-    const { page } = user;
-    onTestFinished(async () => {
-      await page.close();
-      expect(user.problems).toEqual([]);
-    });
-    return {
-      ...user,
-      confirm: (action) => user.press(action, user.dialog),
-      focused: () => page.evaluate(() => document.activeElement.name || document.activeElement.tagName),
-      /** Checks the page with axe. With SCREENSHOTS set to a folder, also saves a picture there. */
-      async audit(name) {
-        if (process.env.SCREENSHOTS) await page.screenshot({ path: join(process.env.SCREENSHOTS, `${name}.png`) });
-        await page.evaluate(axe.source);
-        const { violations } = await page.evaluate(() => window.axe.run({ preload: false }));
-        const serious = violations.filter(({ impact }) => ['serious', 'critical'].includes(impact));
-        expect(serious.map(({ id, nodes }) => `${id}: ${nodes[0].html}`)).toEqual([]);
-      },
-    };
-  }
+describe.skipIf(isLeftOut)("the console's actions, in Chromium", () => {
+  const { visitProject: visit } = useBrowser();
 
   async function withPair(settings, messages) {
     const pombo = await startPombo();

@@ -8,11 +8,17 @@ const FLAGS = [
   '--disable-sync',
   '--no-first-run',
   '--disable-quic',
+  '--disable-gpu',
 ];
 
 const onPath = (name) => process.env.PATH.split(delimiter).map((folder) => join(folder, name));
 
-export const executablePath = (process.env.CHROMIUM ? [process.env.CHROMIUM] : onPath('chromium')).find(existsSync);
+/** The headless shell is Chromium without its own interface, and takes half the time. */
+const candidates = process.env.CHROMIUM
+  ? [process.env.CHROMIUM]
+  : ['chromium-headless-shell', 'chromium'].flatMap(onPath);
+
+export const executablePath = candidates.find(existsSync);
 
 export function launchBrowser() {
   if (!executablePath) throw new Error('CI needs Chromium. Install it, or set CHROMIUM to its path.');

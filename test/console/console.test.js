@@ -1,32 +1,18 @@
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { MINUTE } from '../support/clock.js';
 import { backoff, keyed, numbered, texts } from '../support/google.js';
 import { send } from '../support/http.js';
 import { runPombo, spawnServer, temporaryFolder } from '../support/process.js';
 import { startPombo } from '../support/world.js';
-import { executablePath, launchBrowser, openPage } from './browser.js';
+import { isLeftOut, useBrowser } from './visiting.js';
 
 const PAYLOAD = '<script>alert("script")</script><img src=x onerror=alert("image")>';
 
-const isLeftOut = !executablePath && !process.env.CI;
 // Not through `console`, which Vitest hides for a skipped file.
 if (isLeftOut) process.stderr.write("The console's browser tests were left out: install chromium, or set CHROMIUM.\n");
 
 describe.skipIf(isLeftOut)('the console, in Chromium', () => {
-  let browser;
-  beforeAll(async () => {
-    browser = await launchBrowser();
-  });
-  afterAll(() => browser?.close());
-
-  async function visit(url) {
-    const user = await openPage(browser, url);
-    onTestFinished(async () => {
-      await user.page.close();
-      expect(user.problems).toEqual([]);
-    });
-    return user;
-  }
+  const { visit } = useBrowser();
 
   test('creates, publishes, peeks, acks and replays, and a script in a message stays text', async () => {
     const { page, response, press, see, openTab, submit } = await visit((await spawnServer(['--in-memory'])).url);

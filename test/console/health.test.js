@@ -1,8 +1,6 @@
 // The console shows the service's verdict, at any size, and says when it cannot.
 import { EventEmitter, once } from 'node:events';
-import { readFileSync } from 'node:fs';
-import { createRequire } from 'node:module';
-import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { listen } from '../../lib/server/listener.js';
 import { mapConcurrently } from '../../lib/util/concurrency.js';
 import { MINUTE } from '../support/clock.js';
@@ -12,38 +10,12 @@ import { runPombo, spawnServer, temporaryFolder } from '../support/process.js';
 import { pushTo, startPushing } from '../support/pushing.js';
 import { startWebhook } from '../support/webhook.js';
 import { startPombo } from '../support/world.js';
-import { executablePath, launchBrowser, openPage } from './browser.js';
+import { isLeftOut, useBrowser } from './visiting.js';
 
-const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.min.js'), 'utf8');
 const longId = (index) => `fulfilment-warehouse-europe-consumer-${String(index).padStart(3, '0')}`;
 
-describe.skipIf(!executablePath && !process.env.CI)('health in the console', () => {
-  let browser;
-  beforeAll(async () => {
-    browser = await launchBrowser();
-  });
-  afterAll(() => browser?.close());
-
-  async function visit({ url }, path = '') {
-    const user = await openPage(browser, `${url}/#/projects/test/${path}`);
-    const { page } = user;
-    onTestFinished(async () => {
-      await page.close();
-      expect(user.problems).toEqual([]);
-    });
-    return {
-      ...user,
-      go: (to) => page.goto(`${url}/#/projects/test/${to}`),
-      text: () => page.locator('main').innerText(),
-      firstRow: () => page.locator('tbody tr').first().innerText(),
-      async expectAccessible() {
-        await page.evaluate(AXE);
-        const { violations } = await page.evaluate(() => window.axe.run({ resultTypes: ['violations'] }));
-        const serious = violations.filter(({ impact }) => impact === 'serious' || impact === 'critical');
-        expect(serious.map(({ id, nodes }) => `${id}: ${nodes[0].html}`)).toEqual([]);
-      },
-    };
-  }
+describe.skipIf(isLeftOut)('health in the console', () => {
+  const { visit: visitLink, visitProject: visit } = useBrowser();
 
   /** Of 150 subscriptions, the 106th has a backlog that nobody pulls. */
   async function startCrowd() {
@@ -118,10 +90,10 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     await pombo.createSubscription('hoarder', 'orders', { ackDeadlineSeconds: 600 });
     await pombo.publish('orders', ['poison']);
     for (let count = 0; count < 40; count++) await pombo.nack('billing', await pombo.pullNow('billing'));
-    const { see, go, text, expectAccessible } = await visit(pombo, 'subscriptions/billing');
+    const { see, go, text, audit } = await visit(pombo, 'subscriptions/billing');
     await see('40 times');
     expect(await text()).not.toContain('Nobody is pulling');
-    await expectAccessible();
+    await audit('cause');
     await pombo.publish('orders', numbered(900));
     await pombo.pullNow('hoarder', 10);
     pombo.clock.advance(6 * MINUTE);
@@ -135,10 +107,10 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     await pombo.createPair({ ...pushTo(webhook), ...(await pombo.createMorgue(5)), ackDeadlineSeconds: 600 });
     await pombo.publish('orders', ['a']);
     await pombo.runFor();
-    const { page, see, press, firstRow, expectAccessible } = await visit(pombo, 'subscriptions');
+    const { page, see, press, firstRow, audit } = await visit(pombo, 'subscriptions');
     await see('1 failing');
     expect(await firstRow()).toMatch(/billing\s+Failing: Pushes are failing\s+0/);
-    await expectAccessible();
+    await audit('webhook');
 
     webhook.answer = () => 204;
     await pombo.publish('orders', ['b']);
@@ -149,7 +121,7 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     const running = pombo.runFor();
     const { response } = (await inFlight).at(-1);
     await press('Count again');
-    await see('No sign of trouble');
+    await page.locator('tbody tr', { hasText: /^billing.*No sign of trouble/ }).waitFor();
     expect(await page.locator('main .bad').count()).toBe(0);
     pombo.clock.advance(6 * MINUTE);
     await press('Count again');
@@ -161,13 +133,13 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
   test('a deleted dead-letter topic is neither drawn nor promised', async () => {
     const pombo = await startPombo();
     await pombo.createPair(await pombo.createMorgue(5));
-    const { page, see, go, text, press, expectAccessible } = await visit(pombo);
+    const { page, see, go, text, press, audit } = await visit(pombo);
     await see('Dead-letter topic');
     await pombo.deleteTopic('dead');
     await press('Count again');
     await see('Dead letters have nowhere to go');
     expect(await page.locator('.edge.dead, a[href$="topics/dead"]').count()).toBe(0);
-    await expectAccessible();
+    await audit('dead-letters');
     await go('subscriptions/billing/settings');
     await see('has been deleted');
     expect(await text()).not.toContain('after 5 attempts');
@@ -201,10 +173,10 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     await pombo.createPair(await pombo.createMorgue(5));
     await pombo.publish('orders', ['back', '<b>junk</b>', 'stays']);
     await deadLetter(pombo, 'billing', await pombo.pullNow('billing'));
-    const { page, see, press, submit, expectAccessible } = await visit(pombo, 'subscriptions/morgue/redrive');
+    const { page, see, press, submit, audit } = await visit(pombo, 'subscriptions/morgue/redrive');
     const choose = (text) => page.getByRole('listitem').filter({ hasText: text }).getByRole('checkbox').check();
     await see('Would go to billing');
-    await expectAccessible();
+    await audit('redrive');
     await choose('back');
     await press('Redrive 1');
     await see('1 message would go to billing');
@@ -221,8 +193,7 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     async function signIn(keyFile) {
       const proxy = runPombo(['console', '--port', '0', '--endpoint', url, '--credentials', keyFile]);
       const [link] = await proxy.printed(/\S+token=\S+(?=\n)/);
-      const user = await openPage(browser, link);
-      onTestFinished(() => user.page.close());
+      const user = await visitLink(link);
       await user.page.getByRole('link', { name: 'Service accounts' }).click();
       return user;
     }
@@ -244,7 +215,7 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     const pombo = await startPombo();
     await pombo.createTopic('orders');
     await pombo.createSubscription(longId(1), 'orders');
-    const { page, see, press, openTab, expectAccessible } = await visit(pombo);
+    const { page, see, press, openTab, audit } = await visit(pombo);
     await page.setViewportSize({ width: 390, height: 800 });
     expect(await page.getByRole('link', { name: 'Topics' }).count()).toBe(0);
     await press('Menu');
@@ -253,6 +224,6 @@ describe.skipIf(!executablePath && !process.env.CI)('health in the console', () 
     const { x, width } = await page.locator('td .verdict.good').boundingBox();
     expect(x + width).toBeLessThan(390);
     await page.getByRole('navigation', { name: 'Sections' }).waitFor({ state: 'hidden' });
-    await expectAccessible();
+    await audit('account');
   });
 });

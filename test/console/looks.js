@@ -1,44 +1,30 @@
-import axeCore from 'axe-core';
-import { afterAll, beforeAll, expect, onTestFinished } from 'vitest';
-import { executablePath, launchBrowser, openPage } from './browser.js';
+import { readFileSync } from 'node:fs';
+import { createRequire } from 'node:module';
+import { join } from 'node:path';
+import { expect } from 'vitest';
 
-export const isLeftOut = !executablePath && !process.env.CI;
+const AXE = readFileSync(createRequire(import.meta.url).resolve('axe-core/axe.min.js'), 'utf8');
 
-/** One browser for the enclosing `describe`. What a test opens is closed when it ends. */
-export function useBrowser() {
-  let browser;
-  beforeAll(async () => {
-    browser = await launchBrowser();
-  });
-  afterAll(() => browser?.close());
-  return {
-    async newContext() {
-      const context = await browser.newContext();
-      onTestFinished(() => context.close());
-      return context;
-    },
-    async visit(url) {
-      const user = await openPage(browser, url);
-      onTestFinished(async () => {
-        await user.page.close();
-        expect(user.problems).toEqual([]);
-      });
-      return user;
-    },
-  };
+/** Checks the page, or a part of it, with axe. With SCREENSHOTS set to a folder, also saves a picture there. */
+export async function audit(page, name, selector = 'html') {
+  const { SCREENSHOTS } = process.env;
+  if (SCREENSHOTS) await page.screenshot({ path: join(SCREENSHOTS, `${name}.png`), fullPage: true });
+  if (!(await page.evaluate(() => 'axe' in window))) await page.evaluate(AXE);
+  const serious = await page.evaluate(async (selector) => {
+    const { violations } = await window.axe.run(selector, { preload: false, resultTypes: ['violations'] });
+    return violations
+      .filter(({ impact }) => impact === 'serious' || impact === 'critical')
+      .flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`));
+  }, selector);
+  expect(serious).toEqual([]);
 }
 
-/** Runs axe on a part of the page, light and wide, then dark and narrow. SCREENSHOTS names a folder for pictures. */
+/** Audits a part of the page dark and narrow, then light and wide. */
 export async function checkLooks(page, selector, name) {
-  await page.evaluate(axeCore.source);
   for (const [theme, width] of Object.entries({ dark: 390, light: 1280 })) {
     await page.setViewportSize({ width, height: 900 });
     await page.evaluate((theme) => document.documentElement.setAttribute('data-theme', theme), theme);
-    const { SCREENSHOTS } = process.env;
-    if (SCREENSHOTS) await page.screenshot({ path: `${SCREENSHOTS}/${name}-${theme}.png`, fullPage: true });
-    const { violations } = await page.evaluate((selector) => window.axe.run(selector), selector);
-    const serious = violations.filter(({ impact }) => impact === 'serious' || impact === 'critical');
-    expect(serious.flatMap(({ id, nodes }) => nodes.map(({ html }) => `${id}: ${html}`))).toEqual([]);
+    await audit(page, `${name}-${theme}`, selector);
     expect(await page.evaluate(() => document.documentElement.scrollWidth)).toBeLessThanOrEqual(width);
   }
 }

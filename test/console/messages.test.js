@@ -1,7 +1,8 @@
 import { describe, expect, test } from 'vitest';
 import { send } from '../support/http.js';
 import { startPombo } from '../support/world.js';
-import { checkLooks, isLeftOut, useBrowser } from './looks.js';
+import { checkLooks } from './looks.js';
+import { isLeftOut, useBrowser } from './visiting.js';
 
 const fields = [
   { name: 'id', type: 'string' },

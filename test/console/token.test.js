@@ -3,7 +3,8 @@ import { createServer } from 'node:http';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { send } from '../support/http.js';
 import { runPombo, spawnServer, temporaryFolder } from '../support/process.js';
-import { checkLooks, isLeftOut, useBrowser } from './looks.js';
+import { checkLooks } from './looks.js';
+import { isLeftOut, useBrowser } from './visiting.js';
 
 const TOPIC = '/v1/projects/test/topics/orders';
 

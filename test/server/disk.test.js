@@ -137,7 +137,7 @@ test.runIf(canMount)('on a full disk it says so and still delivers, and it recov
 });
 
 test.runIf(canMount)('on a full disk, a consumer can lease every message before it acks one', async () => {
-  const { pombo } = await serveFolder(join(await smallDisk(10), 'data'));
+  const { pombo } = await serveFolder(join(await smallDisk(10), 'data'), { transport: 'grpc' });
   await pombo.createPair({ enableMessageOrdering: true, ackDeadlineSeconds: 600 });
   let published = 0;
   const fill = async (orderingKey) => {

@@ -10,6 +10,7 @@ import { awsStorage } from '../../lib/storage/aws/index.js';
 import { openDynamoDb } from '../support/aws/dynamodb.js';
 import { connectTo } from '../support/aws/engines.js';
 import { identifyWorker, setUpShop, TOPIC } from '../support/shop.js';
+import { PARTITION_UNITS_PER_SECOND } from './partitions.js';
 import { takeOverProcess, warmUp } from './run.js';
 import { createDice, Scheduler, START_MS } from './scheduler.js';
 import { NAMES } from './storages.js';
@@ -151,4 +152,8 @@ export async function simulate(scenario) {
 }
 
 /** The load starts at its full rate, on a new subscription. Consumers pull, extend once, and ack. */
-export const carryLoad = (load) => simulate((world) => work(world, load));
+export const carryLoad = ({ partitionUnitsPerSecond = PARTITION_UNITS_PER_SECOND, ...load }) =>
+  simulate((world) => {
+    Object.assign(world.table.partitions, { partitionUnitsPerSecond });
+    return work(world, load);
+  });

@@ -2,7 +2,7 @@
 // arranges for keys that stay hot, and never a second. A full index partition refuses the table's writes that would reach it.
 import { itemBytes, readUnitsFor, writeUnitsFor } from '../support/meter.js';
 
-const UNITS_PER_SECOND = { write: 1000, read: 3000 };
+export const PARTITION_UNITS_PER_SECOND = { write: 1000, read: 3000 };
 /** What a new on-demand table takes in all. */
 export const NEW_TABLE_UNITS_PER_SECOND = { write: 4000, read: 12_000 };
 const WHOLE_TABLE = 'whole table';
@@ -12,6 +12,7 @@ export class Partitions {
   seconds = [];
   /** Without it, the table is taken to be warm enough for any load. */
   tableUnitsPerSecond;
+  partitionUnitsPerSecond = PARTITION_UNITS_PER_SECOND;
   #balances = new Map();
   #scheduler;
 
@@ -28,7 +29,7 @@ export class Partitions {
   /** A partition saves up a tenth of a second's units, and one call may overdraw it. */
   #balanceOf(kind, partition) {
     const { elapsedMs } = this.#scheduler;
-    const perSecond = (partition === WHOLE_TABLE ? this.tableUnitsPerSecond : UNITS_PER_SECOND)[kind];
+    const perSecond = (partition === WHOLE_TABLE ? this.tableUnitsPerSecond : this.partitionUnitsPerSecond)[kind];
     const most = perSecond / 10;
     const balance = this.#balances.get(`${kind} ${partition}`) ?? { units: most, atMs: elapsedMs };
     this.#balances.set(`${kind} ${partition}`, balance);

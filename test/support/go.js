@@ -13,12 +13,17 @@ export function hasGoClient() {
   return isThere;
 }
 
+/** Go's own library comes compiled, and other flags would have it compiled again. */
+const UNOPTIMISED = ['cloud.google.com', 'github.com', 'go.opencensus.io', 'golang.org', 'google.golang.org'].map(
+  (host) => `-gcflags=${host}/...=-N -l -dwarf=false`,
+);
+
 /** Downloads nothing. Go keeps the compiled libraries in its own cache, so only a machine's first build is slow. */
 export async function buildGo(source, folder) {
   const program = join(folder, 'go-client');
-  const env = { ...process.env, GOPATH, GO111MODULE: 'off', CGO_ENABLED: '0' };
+  const env = { ...process.env, GOPATH, GO111MODULE: 'off', CGO_ENABLED: '0', GOGC: 'off' };
   if (!env.HOME) env.GOCACHE ??= join(folder, 'go-cache');
-  await promisify(execFile)('go', ['build', '-o', program, source], { env });
+  await promisify(execFile)('go', ['build', ...UNOPTIMISED, '-ldflags=-w', '-o', program, source], { env });
   return program;
 }
 

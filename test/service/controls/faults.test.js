@@ -10,6 +10,7 @@ import { ackIds, keyed, numbered, TRANSPORTS, texts } from '../../support/google
 import { startGuarded } from '../../support/guarded.js';
 import { createMeter } from '../../support/meter.js';
 import { deadLetter, dueIn, nackFor, operate, withId } from '../../support/operations.js';
+import { sized } from '../../support/sizes.js';
 import { startPombo } from '../../support/world.js';
 
 const O = Operations.method;
@@ -160,13 +161,15 @@ test('what a deduplicated publish left when it died is erased within the hour', 
   expect([counts[20], counts.at(-1)]).toEqual([1, 0]);
 });
 
-test('a pull costs the same with 10,000 scheduled batches as with 10', { timeout: 180_000 }, async () => {
+const MANY = sized(1000, 10_000);
+
+test(`a pull costs the same with ${MANY} scheduled batches as with 10`, { timeout: 180_000 }, async () => {
   const pombo = await startPombo({ transport: 'grpc' });
   const meter = createMeter();
   const metered = await pombo.world.startServer(meter);
   await pombo.createPair();
   const costs = [];
-  for (const count of [10, 9990]) {
+  for (const count of [10, MANY - 10]) {
     const topic = await pombo.context.store.topics.get(pombo.topic('orders'));
     const dueAt = (_, index) => ({
       data: Buffer.from('a'),
@@ -181,7 +184,7 @@ test('a pull costs the same with 10,000 scheduled batches as with 10', { timeout
     costs.push([texts(received), meter.calls, meter.readUnits, meter.writeUnits]);
     await pombo.ack('billing', received);
   }
-  expect((await pombo.world.items('entries#')).length).toBe(10_000);
+  expect((await pombo.world.items('entries#')).length).toBe(MANY);
   expect(costs[1]).toEqual(costs[0]);
 });
 

@@ -2,7 +2,10 @@ import { randomBytes } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { backoff, keyed } from '../../support/google.js';
 import { createMeter } from '../../support/meter.js';
+import { sized } from '../../support/sizes.js';
 import { publishSingly, startPombo } from '../../support/world.js';
+
+const MANY = sized(1000, 10_000);
 
 async function start(settings) {
   const pombo = await startPombo({ transport: 'grpc' });
@@ -28,10 +31,10 @@ test('a batch that matches no filter costs no write', async () => {
   expect(meter.writeUnits).toBe(0);
 });
 
-test('a pull costs the same with 10,000 batches backing off as with 10', { timeout: 180_000 }, async () => {
+test(`a pull costs the same with ${MANY} batches backing off as with 10`, { timeout: 180_000 }, async () => {
   const { pombo, costOfPull } = await start(backoff(600, 600));
   const costs = [];
-  for (const count of [10, 9990]) {
+  for (const count of [10, MANY - 10]) {
     await publishSingly(pombo, count);
     // Their leases are left to expire. That starts the backoff as a nack would, with half as many writes.
     await pombo.pullExactly('billing', count);
@@ -44,10 +47,10 @@ test('a pull costs the same with 10,000 batches backing off as with 10', { timeo
   expect(costs[1]).toEqual(costs[0]);
 });
 
-test('a pull costs the same with 10,000 batches behind one key as with 10', { timeout: 180_000 }, async () => {
+test(`a pull costs the same with ${MANY} batches behind one key as with 10`, { timeout: 180_000 }, async () => {
   const { pombo, costOfPull } = await start({ enableMessageOrdering: true });
   const costs = [];
-  for (const count of [10, 9990]) {
+  for (const count of [10, MANY - 10]) {
     await publishSingly(pombo, count, 'stuck');
     const ofKey = await costOfPull(undefined, 5);
     const pastKey = await costOfPull(keyed('other', ['wanted']), 1);

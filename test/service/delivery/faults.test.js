@@ -4,9 +4,12 @@ import { crashAtEachCall } from '../../support/crash-each-call.js';
 import { awsError, callOn, gate } from '../../support/faults.js';
 import { keyed, numbered, text, texts } from '../../support/google.js';
 import { seededRandom } from '../../support/random.js';
+import { sized } from '../../support/sizes.js';
 import { createWorld, startPombo } from '../../support/world.js';
 
-test('100 keys complete in order through 8 instances with skewed clocks, nacks and expiries', {
+const KEYS = sized(20, 100);
+
+test(`${KEYS} keys complete in order through 8 instances with skewed clocks, nacks and expiries`, {
   timeout: 120_000,
 }, async () => {
   const world = await createWorld();
@@ -17,7 +20,7 @@ test('100 keys complete in order through 8 instances with skewed clocks, nacks a
   );
   const anyWorker = () => workers[Math.floor(random() * workers.length)];
   await workers[0].createPair({ enableMessageOrdering: true });
-  const keys = numbered(100, 'key');
+  const keys = numbered(KEYS, 'key');
   const sequence = numbered(8, '');
   await Promise.all(
     keys.map(async (key) => {

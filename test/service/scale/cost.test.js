@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { expect, test } from 'vitest';
 import { numbered } from '../../support/google.js';
 import { createMeter, itemBytes } from '../../support/meter.js';
+import { sized } from '../../support/sizes.js';
 import { createWorld, publishSingly, startPombo } from '../../support/world.js';
 
 const kilobytes = (count) => numbered(count).map(() => randomBytes(1024));
@@ -88,7 +89,7 @@ test('32 workers pulling singly from one batch never share a message, and pay at
 }) => {
   const world = await createWorld();
   const meter = createMeter();
-  const workers = await Promise.all(numbered(32).map(() => world.startServer(meter)));
+  const workers = await Promise.all(numbered(32).map(() => world.startServer({ ...meter, transport: 'grpc' })));
   await workers[0].createPair();
   await Promise.all(workers.map((worker) => worker.getSubscription('billing')));
   meter.reset();
@@ -110,7 +111,9 @@ test('32 workers pulling singly from one batch never share a message, and pay at
   expect(writeUnits).toBeLessThanOrEqual(4.5);
 });
 
-test('a pull costs the same behind 2,000 leased batches as behind none', async () => {
+const LEASED = sized(300, 2000);
+
+test(`a pull costs the same behind ${LEASED} leased batches as behind none`, async () => {
   const world = await createWorld();
   const meter = createMeter();
   const [pombo, metered] = [await world.startServer(), await world.startServer(meter)];
@@ -125,7 +128,7 @@ test('a pull costs the same behind 2,000 leased batches as behind none', async (
     return cost;
   };
   const alone = await costOfPull();
-  await publishSingly(pombo, 2000);
-  expect(await pombo.pullExactly('billing', 2000)).toHaveLength(2000);
+  await publishSingly(pombo, LEASED);
+  expect(await pombo.pullExactly('billing', LEASED)).toHaveLength(LEASED);
   expect(await costOfPull()).toEqual(alone);
 });

@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { SECOND, TestClock } from '../../support/clock.js';
 import { ackIds, CODE, numbered, texts } from '../../support/google.js';
 import { createMeter } from '../../support/meter.js';
+import { sized } from '../../support/sizes.js';
 import { holdNext } from '../../support/table-calls.js';
 import { startPombo, testOnAws } from '../../support/world.js';
 
@@ -204,13 +205,15 @@ test('stopping ends streams with UNAVAILABLE, finishes a publish, and gives back
   expect(texts(await (await pombo.world.startServer()).drain('billing'))).toEqual(['unsent', 'in flight']);
 });
 
-test('500 dropped streams leave no timer, no waiter and no tracked message', async () => {
+const DROPPED = sized(100, 500);
+
+test(`${DROPPED} dropped streams leave no timer, no waiter and no tracked message`, async () => {
   const pombo = await start();
   const warnings = [];
   const onWarning = (warning) => warnings.push(warning);
   process.on('warning', onWarning);
   await pombo.publish('orders', numbered(50));
-  const streams = await openStreams(pombo, 500, { maxOutstandingMessages: 1 });
+  const streams = await openStreams(pombo, DROPPED, { maxOutstandingMessages: 1 });
   await pombo.clock.whenSleeping(50 + 1);
   expect(pombo.context.flowControl.trackedCount).toBe(50);
   for (const stream of streams) stream.call.cancel();

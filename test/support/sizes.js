@@ -1,0 +1,5 @@
+/**
+ * A size for a test of scale. The usual one is past every page, step and limit that the test is about.
+ * `npm run test:large` uses the other.
+ */
+export const sized = (usual, large) => (process.env.POMBO_TEST_SIZE === 'large' ? large : usual);
