@@ -1,6 +1,7 @@
 import { availableParallelism } from 'node:os';
+import { resolve } from 'node:path';
 import { defineConfig } from 'vitest/config';
-import { SlowestFirst } from './test/support/sequencer.js';
+import { SuiteOrder } from './test/support/sequencer.js';
 import { FLAGS_FOR_WORKERS } from './test/support/v8-flags.js';
 
 /** These replace the process's sources of randomness, so each needs a process of its own. */
@@ -27,8 +28,15 @@ const THROUGH_PROXY = [
   'test/service/controls/{schedule,deduplication,holders}.test.js',
 ];
 
+/** Node loads the built library by itself, which runs faster than the source does through Vitest. */
+const ON_BUILT_LIBRARY = {
+  alias: [{ find: /^(\.\.\/)+lib\//, replacement: `${resolve('dist/lib/')}/` }],
+  server: { deps: { external: [/\/dist\//] } },
+};
+
 export default defineConfig({
   test: {
+    ...ON_BUILT_LIBRARY,
     projects: [
       // Files share their worker, which saves loading and warming up the clients and the SDK for each.
       {
@@ -62,7 +70,7 @@ export default defineConfig({
     ],
     // Some tests mostly wait for a timer or a disk. The extra worker uses the core meanwhile.
     maxWorkers: availableParallelism() + 1,
-    sequence: { sequencer: SlowestFirst },
+    sequence: { sequencer: SuiteOrder },
     globalSetup: ['test/support/run-folder.js', 'test/support/go.js'],
     execArgv: FLAGS_FOR_WORKERS,
     restoreMocks: true,

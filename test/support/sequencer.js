@@ -1,34 +1,19 @@
 import { BaseSequencer } from 'vitest/node';
 
-/** The slowest files, slowest first. One that started last would run on while the other workers had nothing to do. */
-const SLOWEST = [
-  'service/replay/backfills',
-  'cli/commands',
-  'client/go',
-  'simulation/simulation',
-  'service/delivery/cost',
-  'stack/stack',
-  'stack/sidecar',
-  'console/console',
-  'server/docs',
-  'server/serve',
-  'server/disk',
-  'service/push/poison',
-  'service/push/delivery',
-  'service/scale/shards',
-  'service/delivery/faults',
-];
-
 /** Workers are replaced between projects, so each project's files stay together. The last has only short ones. */
-const PROJECTS = ['isolated', 'shared', 'embedded'];
+const PROJECTS = ['isolated', 'shared', 'proxy', 'embedded'];
 
-function rankOf({ project, moduleId }) {
-  const place = SLOWEST.findIndex((name) => moduleId.endsWith(`/test/${name}.test.js`));
-  return PROJECTS.indexOf(project.name) * (SLOWEST.length + 1) + (place < 0 ? SLOWEST.length : place);
-}
+/**
+ * These come after a project's other files, since they slow down a worker for good: CDK fills its heap, and Playwright
+ * turns on async hooks, which cost time at every `await`.
+ */
+const LAST_FOLDERS = ['stack', 'console'];
 
-/** Vitest's own order goes by the last run's times, which a fresh clone does not have. */
-export class SlowestFirst extends BaseSequencer {
+const rankOf = ({ project, moduleId }) =>
+  PROJECTS.indexOf(project.name) * (LAST_FOLDERS.length + 1) +
+  LAST_FOLDERS.findIndex((folder) => moduleId.includes(`/test/${folder}/`));
+
+export class SuiteOrder extends BaseSequencer {
   async sort(files) {
     return (await super.sort(files)).sort((a, b) => rankOf(a) - rankOf(b));
   }

@@ -37,9 +37,11 @@ export function awsClients(timeouts = TIMEOUTS): AwsClients {
     const { S3Objects } = await import('./objects.js');
     return new S3Objects({ requestHandler: { ...requestHandler, requestTimeout: UPLOAD_MS } });
   };
+  // Nothing changes a client's settings later, so the SDK need not work them out again for each call.
+  const caching = { cacheMiddleware: true, cacheEndpoints: true };
   return {
     openObjects: () => (objects ??= loadObjects()),
-    dynamodb: new DynamoDBClient({ requestHandler, cacheMiddleware: true }),
-    sqs: new SQSClient({ requestHandler, cacheMiddleware: true, useQueueUrlAsEndpoint: false }),
+    dynamodb: new DynamoDBClient({ requestHandler, ...caching }),
+    sqs: new SQSClient({ requestHandler, ...caching, useQueueUrlAsEndpoint: false }),
   };
 }

@@ -3,28 +3,22 @@ import { SQSClient } from '@aws-sdk/client-sqs';
 import { awsStorage } from '../../../lib/storage/aws/index.js';
 import { TEST_TABLE } from './dynamodb.js';
 import { openS3, s3RequestHandler } from './s3.js';
-import { openSqs } from './sqs.js';
+import { openSqs, queueUrlOf } from './sqs.js';
 
 /** Puts an SQS and an S3 beside the table. Their `endpoint` takes one call of AWS's JSON protocol. */
 export async function startEngines(table) {
-  const sqs = openSqs();
+  const sqs = openSqs(['maintenance', 'push']);
   const s3 = openS3();
   const endpoint = async ({ service, action, input, signal }) =>
     ({ dynamodb: table, sqs, s3 })[service].call(action, input, signal);
-  // Longer than any push run, so that a wake-up is not handed out again while it is being handled.
-  const Attributes = { VisibilityTimeout: '900' };
-  const createQueue = async (QueueName) => {
-    const { body } = await endpoint({ service: 'sqs', action: 'CreateQueue', input: { QueueName, Attributes } });
-    return body.QueueUrl;
-  };
   return {
     endpoint,
     objects: s3.objects,
     buckets: s3.buckets,
     names: {
       tableName: TEST_TABLE.TableName,
-      maintenanceQueueUrl: await createQueue('maintenance'),
-      pushQueueUrl: await createQueue('push'),
+      maintenanceQueueUrl: queueUrlOf('maintenance'),
+      pushQueueUrl: queueUrlOf('push'),
     },
     async close() {
       await sqs.close();
@@ -33,8 +27,12 @@ export async function startEngines(table) {
   };
 }
 
-/** The SDK's steps that only add headers, which no engine reads. */
-const HEADER_STEPS = [
+/** Spares each new client its rules for choosing an endpoint. */
+const ONE_ENDPOINT = { cacheEndpoints: true, endpointProvider: () => ({ url: new URL('http://127.0.0.1') }) };
+
+/** The SDK's steps that only log, or add headers that no engine reads. */
+const NEEDLESS_STEPS = [
+  'loggerMiddleware',
   'contentLengthMiddleware',
   'getUserAgentMiddleware',
   'hostHeaderMiddleware',
@@ -72,19 +70,16 @@ export function connectTo(endpoint, options = {}) {
       },
     },
   });
-  const dynamodb = new DynamoDBClient(configFor('dynamodb'));
-  for (const step of HEADER_STEPS) dynamodb.middlewareStack.remove(step);
+  const dynamodb = new DynamoDBClient({ ...configFor('dynamodb'), ...ONE_ENDPOINT });
+  const sqs = new SQSClient({ ...configFor('sqs'), ...ONE_ENDPOINT, useQueueUrlAsEndpoint: false });
+  for (const { middlewareStack } of [dynamodb, sqs]) for (const step of NEEDLESS_STEPS) middlewareStack.remove(step);
   let objects;
   const loadObjects = async () => {
     const { S3Objects } = await import('../../../lib/storage/aws/objects.js');
     const s3 = { endpoint: 'http://127.0.0.1', requestHandler: s3RequestHandler(endpoint), signer: undefined };
     return new S3Objects({ ...configFor('s3'), ...s3 });
   };
-  return {
-    dynamodb,
-    sqs: new SQSClient({ ...configFor('sqs'), useQueueUrlAsEndpoint: false }),
-    openObjects: () => (objects ??= loadObjects()),
-  };
+  return { dynamodb, sqs, openObjects: () => (objects ??= loadObjects()) };
 }
 
 /** The AWS driver on the given clients, or else on new ones for the endpoint. */

@@ -2,8 +2,13 @@
 // a few dozen shapes, so each shape is parsed once, and each call's names and values are put into a copy.
 import { LRUCache } from 'lru-cache';
 
-/** Whether these are valid depends on their values, and not only on the values' types. */
-const JUDGED_BY_VALUE = /between|attribute_type/i;
+/** Whether the expression's validity depends on its values, and not only on the values' types. */
+function isJudgedByValue(text, { attrVals, compare }) {
+  const [, ...slots] = /BETWEEN (:\w+) AND (:\w+)$/.exec(text) ?? [];
+  const [lower, upper] = slots.map((slot) => attrVals?.[slot]);
+  const endsInSoundRange = lower?.N && upper?.N && !compare('GT', lower, upper);
+  return /between|attribute_type/i.test(endsInSoundRange ? text.slice(0, text.lastIndexOf('BETWEEN')) : text);
+}
 
 function copyWith(node, replacements) {
   const replacement = replacements.get(node);
@@ -23,7 +28,7 @@ export function cacheShapes(parser) {
     const [nameSlots, valueSlots] = [text.match(/#\w+/g) ?? [], text.match(/:\w+/g) ?? []];
     const names = nameSlots.map((slot) => attrNames[slot]);
     const values = valueSlots.map((slot) => attrVals[slot]);
-    if (JUDGED_BY_VALUE.test(text) || ![...names, ...values].every(Boolean)) return parse(text, { context });
+    if (isJudgedByValue(text, context) || ![...names, ...values].every(Boolean)) return parse(text, { context });
 
     // Equal names share an alias, so that paths which overlap are still refused.
     const aliases = names.map((name) => `#${names.indexOf(name)}`);
@@ -33,7 +38,9 @@ export function cacheShapes(parser) {
     if (!shape) {
       const standIns = Object.fromEntries(valueSlots.map((slot, index) => [slot, { [String(types[index])]: '' }]));
       const aliased = Object.fromEntries(nameSlots.map((slot, index) => [slot, String(aliases[index])]));
-      const tree = parse(text, { context: { ...context, attrNames: aliased, attrVals: standIns } });
+      const tree = parse(text, {
+        context: { ...context, attrNames: aliased, attrVals: standIns, compare: () => false },
+      });
       if (typeof tree === 'string') return parse(text, { context });
       shape = { tree, standIns: valueSlots.map((slot) => standIns[slot] ?? {}) };
       shapes.set(key, shape);

@@ -2,15 +2,34 @@ import { EventEmitter } from 'node:events';
 import { buildApp } from 'fauxqs';
 import { SECOND_MS, systemClock, withTimeLimit } from '../../../lib/util/clock.js';
 
-/** SQS on fauxqs, with no port. Long polls wait here, because fauxqs's cannot be aborted and tick 50 times a second. */
-export function openSqs() {
+/** As fauxqs names it. */
+export const queueUrlOf = (name) => `http://sqs.us-east-1.localhost:80/000000000000/${name}`;
+
+async function injectInto(app, action, input) {
+  const headers = { 'content-type': 'application/x-amz-json-1.0', 'x-amz-target': `AmazonSQS.${action}` };
+  const reply = await app.inject({ method: 'POST', url: '/', headers, payload: JSON.stringify(input) });
+  return { statusCode: reply.statusCode, body: reply.json() };
+}
+
+async function startApp(queueNames) {
   const app = buildApp({ logger: false });
+  // Longer than any push run, so that a wake-up is not handed out again while it is being handled.
+  const Attributes = { VisibilityTimeout: '900' };
+  for (const QueueName of queueNames) await injectInto(app, 'CreateQueue', { QueueName, Attributes });
+  return app;
+}
+
+/**
+ * SQS on fauxqs, with no port. It starts at its first call, which many tests never make.
+ * Long polls wait here, because fauxqs's cannot be aborted and tick 50 times a second.
+ */
+export function openSqs(queueNames = []) {
+  let starting;
   const arrivals = new EventEmitter();
 
   async function inject(action, input) {
-    const headers = { 'content-type': 'application/x-amz-json-1.0', 'x-amz-target': `AmazonSQS.${action}` };
-    const reply = await app.inject({ method: 'POST', url: '/', headers, payload: JSON.stringify(input) });
-    return { statusCode: reply.statusCode, body: reply.json() };
+    starting ??= startApp(queueNames);
+    return injectInto(await starting, action, input);
   }
 
   /** May answer empty when a message was there a moment ago, as SQS may. */
@@ -44,6 +63,6 @@ export function openSqs() {
       }
       return reply;
     },
-    close: () => app.close(),
+    close: async () => (await starting)?.close(),
   };
 }
