@@ -1,10 +1,15 @@
 // As much of IAM's evaluation as the template uses. Anything else in a policy throws, so it cannot pass unjudged.
+import { LRUCache } from 'lru-cache';
 import { ACCOUNT, REGION } from './template.js';
 
 const list = (value) => [value].flat();
 
-const matches = (pattern, text) =>
-  new RegExp(`^${pattern.replace(/[.+?^${}()|[\]\\]/g, '\\$&').replaceAll('*', '.*')}$`, 's').test(text);
+const expressions = new LRUCache({
+  max: 1000,
+  memoMethod: (pattern) => new RegExp(`^${pattern.replace(/[.+?^${}()|[\]\\]/g, '\\$&').replaceAll('*', '.*')}$`, 's'),
+});
+
+const matches = (pattern, text) => expressions.memo(pattern).test(text);
 
 function conditionHolds(condition = {}, leadingKeys = []) {
   const {

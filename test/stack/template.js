@@ -51,11 +51,12 @@ export function resolveTemplate(template) {
     return intrinsic ? intrinsic(entries[0][1]) : Object.fromEntries(entries);
   };
   const { Resources, Outputs = {} } = resolve(template);
+  const resources = Object.entries(Resources).map(([id, { Properties, ...rest }]) => [
+    rest.Type,
+    { id, ...rest, ...Properties },
+  ]);
   return {
-    ofType: (type) =>
-      Object.entries(Resources)
-        .filter(([, resource]) => resource.Type === type)
-        .map(([id, { Properties, ...rest }]) => ({ id, ...rest, ...Properties })),
+    ofType: (wanted) => resources.filter(([type]) => type === wanted).map(([, resource]) => resource),
     outputs: Object.fromEntries(Object.entries(Outputs).map(([key, { Value }]) => [key, Value])),
   };
 }
