@@ -34,60 +34,56 @@ const ON_BUILT_LIBRARY = {
   server: { deps: { external: [/\/dist\//] } },
 };
 
-export default defineConfig({
+export const ENV = {
+  // Google's and AWS's libraries would otherwise look for a metadata server and real credentials.
+  METADATA_SERVER_DETECTION: 'none',
+  AWS_EC2_METADATA_DISABLED: 'true',
+  AWS_ACCESS_KEY_ID: 'test',
+  AWS_SECRET_ACCESS_KEY: 'test',
+  AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
+  AWS_REGION: 'us-east-1',
+  GOOGLE_CLOUD_PROJECT: 'test',
+  POMBO_TEST_DRIVER: 'aws',
+  // The template validator takes a second for each synthesis. It still checks the apps that run in their own process.
+  CDK_VALIDATION: 'false',
+};
+
+export const TIME_LIMIT_MS = 60_000;
+
+/** Files of a project share their worker, which saves loading and warming up the clients and the SDK for each. */
+const PROJECTS = [
+  { name: 'shared', include: ['test/**/*.test.js'], exclude: [...ISOLATED, ...WITHOUT_AWS] },
+  { name: 'embedded', include: [...ON_BOTH_DRIVERS, ...WITHOUT_AWS], env: { POMBO_TEST_DRIVER: 'embedded' } },
+  {
+    name: 'proxy',
+    include: THROUGH_PROXY,
+    env: { POMBO_TEST_DRIVER: 'embedded', POMBO_TEST_PROXY: process.env.POMBO_TEST_PROXY ?? 'throttled' },
+  },
+  { name: 'isolated', include: ISOLATED, isolate: true },
+];
+
+/** The modes `built` and `large` follow a build. Any other tests the source, so that an edit needs no build. */
+const inMode = (mode, project) => ({
+  extends: true,
   test: {
-    ...ON_BUILT_LIBRARY,
-    projects: [
-      // Files share their worker, which saves loading and warming up the clients and the SDK for each.
-      {
-        extends: true,
-        test: {
-          name: 'shared',
-          include: ['test/**/*.test.js'],
-          exclude: [...ISOLATED, ...WITHOUT_AWS],
-          isolate: false,
-        },
-      },
-      {
-        extends: true,
-        test: {
-          name: 'embedded',
-          include: [...ON_BOTH_DRIVERS, ...WITHOUT_AWS],
-          isolate: false,
-          env: { POMBO_TEST_DRIVER: 'embedded' },
-        },
-      },
-      {
-        extends: true,
-        test: {
-          name: 'proxy',
-          include: THROUGH_PROXY,
-          isolate: false,
-          env: { POMBO_TEST_DRIVER: 'embedded', POMBO_TEST_PROXY: process.env.POMBO_TEST_PROXY ?? 'throttled' },
-        },
-      },
-      { extends: true, test: { name: 'isolated', include: ISOLATED } },
-    ],
+    isolate: false,
+    ...(['built', 'large'].includes(mode) && ON_BUILT_LIBRARY),
+    ...project,
+    env: { ...project.env, POMBO_TEST_SIZE: mode === 'large' ? 'large' : 'usual' },
+  },
+});
+
+export default defineConfig(({ mode }) => ({
+  test: {
+    projects: PROJECTS.map((project) => inMode(mode, project)),
     // Some tests mostly wait for a timer or a disk. The extra worker uses the core meanwhile.
     maxWorkers: availableParallelism() + 1,
     sequence: { sequencer: SuiteOrder },
     globalSetup: ['test/support/run-folder.js', 'test/support/go.js'],
     execArgv: FLAGS_FOR_WORKERS,
     restoreMocks: true,
-    testTimeout: 60_000,
-    hookTimeout: 60_000,
-    // Google's and AWS's libraries would otherwise look for a metadata server and real credentials.
-    env: {
-      METADATA_SERVER_DETECTION: 'none',
-      AWS_EC2_METADATA_DISABLED: 'true',
-      AWS_ACCESS_KEY_ID: 'test',
-      AWS_SECRET_ACCESS_KEY: 'test',
-      AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED: 'true',
-      AWS_REGION: 'us-east-1',
-      GOOGLE_CLOUD_PROJECT: 'test',
-      POMBO_TEST_DRIVER: 'aws',
-      // The template validator takes a second for each synthesis. It still checks the apps that run in their own process.
-      CDK_VALIDATION: 'false',
-    },
+    testTimeout: TIME_LIMIT_MS,
+    hookTimeout: TIME_LIMIT_MS,
+    env: ENV,
   },
-});
+}));

@@ -64,8 +64,8 @@ test("gcloud's lists give one config however they were saved, and it applies und
   );
   expect([fromJson.code, fromYaml.stdout]).toEqual([0, fromJson.stdout]);
   expect(fromJson.stdout).not.toContain('old');
-  const pombo = await startWithCommand({ project: 'shop' });
-  await pombo.run('apply', saved(fromJson.stdout));
+  const pombo = await startWithCommand({ project: 'shop', isBuilt: true });
+  await pombo.run('apply', saved(await pombo.run('import --project shop', ...lists.map(saved))));
   const [[, oldest]] = await pombo.schemas.listSchemaRevisions({ name: pombo.schema('order'), view: 'FULL' });
   expect(oldest.definition).toBe(avro('a'));
   const schemaSettings = { lastRevisionId: oldest.revisionId };

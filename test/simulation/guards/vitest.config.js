@@ -1,6 +1,6 @@
 // Runs tests without the guard that REMOVED_GUARD names.
 import { defineConfig } from 'vitest/config';
-import suite from '../../../vitest.config.js';
+import { ENV, TIME_LIMIT_MS } from '../../../vitest.config.js';
 import { withSwitches } from './removal.js';
 
 const prelude = `const removedGuards = new Set([${JSON.stringify(process.env.REMOVED_GUARD)}]);`;
@@ -13,5 +13,5 @@ export default defineConfig({
       transform: (source, path) => (/\/lib\/.*\.ts$/.test(path) ? prelude + withSwitches(path, source) : undefined),
     },
   ],
-  test: { env: suite.test.env, testTimeout: suite.test.testTimeout },
+  test: { env: ENV, testTimeout: TIME_LIMIT_MS },
 });
