@@ -168,7 +168,7 @@ test('a truncated or foreign file is named, with the place and the count', async
 });
 
 test('an empty record is counted, and stops nothing', async () => {
-  const pombo = await startWithCommand();
+  const pombo = await startWithCommand({ isBuilt: true });
   await createCopy(pombo);
   const file = saved(
     await container(

@@ -224,6 +224,6 @@ describe.skipIf(isLeftOut)('health in the console', () => {
     const { x, width } = await page.locator('td .verdict.good').boundingBox();
     expect(x + width).toBeLessThan(390);
     await page.getByRole('navigation', { name: 'Sections' }).waitFor({ state: 'hidden' });
-    await audit('account');
+    await audit('phone-menu');
   });
 });

@@ -8,6 +8,7 @@ import { createWorld } from './world.js';
  *
  * The instance dies just after the call takes effect. Dying before it, or at a read, leaves the table as dying at the
  * previous write did. That is checked again only if `act` returned, since its caller has then been promised more.
+ * So if `check` relies on a request's having succeeded, that request must be the only one in `act`.
  */
 export async function crashAtEachCall({ arrange, act, check, atLeast, options }) {
   async function dieAt(callNumber, when) {

@@ -45,11 +45,14 @@ describe('an instance that dies at any call of', () => {
       },
       act: (pombo) => pombo.publish('orders', messages),
       async check(pombo, { result }) {
+        // A confirmed publish must not need its repeat to finish it.
+        const early = { billing: result ? await pombo.drain('billing') : [], audit: [] };
+        if (result) expect(texts(early.billing)).toEqual(sent);
         pombo.clock.advance(MINUTE);
         const ids = await pombo.publish('orders', messages);
         expect(result ?? ids).toEqual(ids);
         for (const id of ['billing', 'audit']) {
-          const received = await pombo.drain(id);
+          const received = [...early[id], ...(await pombo.drain(id))];
           expect([texts(received), received.map(({ message }) => message.messageId)]).toEqual([sent, ids]);
         }
       },

@@ -7,7 +7,7 @@ import { seededRandom } from '../../support/random.js';
 import { sized } from '../../support/sizes.js';
 import { createWorld, startPombo } from '../../support/world.js';
 
-const KEYS = sized(20, 100);
+const KEYS = sized(50, 100);
 
 test(`${KEYS} keys complete in order through 8 instances with skewed clocks, nacks and expiries`, {
   timeout: 120_000,
@@ -113,24 +113,53 @@ describe.each([false, true])('with ordering %s', (enableMessageOrdering) => {
     }));
 });
 
-test('dying at any call of an ordered publish, pull or ack keeps the key whole and in order', () =>
-  crashAtEachCall({
-    atLeast: 15,
-    arrange: (pombo) => pombo.createPair({ enableMessageOrdering: true }).then(() => ({ steps: [] })),
-    async act(pombo, { steps }) {
-      steps.push(await pombo.publish('orders', keyed('k', numbered(150))));
-      steps.push(await pombo.pullNow('billing', 120));
-      await pombo.ack('billing', steps[1]);
-    },
-    async check(pombo, { returned, arranged: { steps } }) {
-      pombo.clock.advance(MINUTE);
-      await pombo.publish('orders', keyed('k', ['last']));
-      const received = texts(await pombo.drain('billing'));
-      const [start, end] = [received[0] === 'm120' ? 120 : 0, steps.length > 0 ? 150 : received.length - 1];
-      expect(received).toEqual([...numbered(end).slice(start), 'last']);
-      if (returned || steps.length < 2) expect(start).toBe(returned ? 120 : 0);
-    },
-  }));
+describe('an ordering key stays whole and in order when an instance dies at any call of', () => {
+  const ALL = numbered(150);
+  const create = (pombo) => pombo.createPair({ enableMessageOrdering: true });
+  const publish = (pombo) => pombo.publish('orders', keyed('k', ALL));
+
+  async function publishLastAndDrain(pombo) {
+    pombo.clock.advance(MINUTE);
+    await pombo.publish('orders', keyed('k', ['last']));
+    return texts(await pombo.drain('billing'));
+  }
+
+  test('a publish', () =>
+    crashAtEachCall({
+      atLeast: 8,
+      arrange: create,
+      act: publish,
+      async check(pombo, { returned }) {
+        // A confirmed publish must not need the next one to announce its key.
+        if (returned) expect(texts(await pombo.drain('billing'))).toEqual(ALL);
+        const received = await publishLastAndDrain(pombo);
+        expect(received).toEqual([...(returned ? [] : ALL.slice(0, received.length - 1)), 'last']);
+      },
+    }));
+
+  test('a pull', () =>
+    crashAtEachCall({
+      atLeast: 4,
+      arrange: (pombo) => create(pombo).then(() => publish(pombo)),
+      act: (pombo) => pombo.pullNow('billing', 120),
+      check: async (pombo) => expect(await publishLastAndDrain(pombo)).toEqual([...ALL, 'last']),
+    }));
+
+  test('an ack', () =>
+    crashAtEachCall({
+      atLeast: 3,
+      async arrange(pombo) {
+        await create(pombo);
+        await publish(pombo);
+        return pombo.pullNow('billing', 120);
+      },
+      act: (pombo, received) => pombo.ack('billing', received),
+      async check(pombo, { returned }) {
+        const [acked, unacked] = [ALL.slice(120), ALL].map((left) => [...left, 'last']);
+        expect(returned ? [acked] : [acked, unacked]).toContainEqual(await publishLastAndDrain(pombo));
+      },
+    }));
+});
 
 test('a publish that lands while its empty lane is being removed is not stranded', async () => {
   const { holdNext, through } = gate();

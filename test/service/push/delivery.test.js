@@ -6,7 +6,6 @@ import { awsError, callOn, crashSwitch } from '../../support/faults.js';
 import { backoff, keyed, numbered, texts } from '../../support/google.js';
 import { dueIn } from '../../support/operations.js';
 import { pushTo, startPushing } from '../../support/pushing.js';
-import { sized } from '../../support/sizes.js';
 import { startWebhook } from '../../support/webhook.js';
 
 async function start(answer, settings, options) {
@@ -80,12 +79,11 @@ test('requests that fail together cause one pause, and a success ends it', async
 
 test("an hour's outage costs a request and a wake-up a minute, however much is published, and loses nothing", async () => {
   const { pombo, webhook } = await start(() => 503);
-  const perMinute = sized(4, 12);
-  const published = numbered(60 * perMinute);
-  for (const [index, text] of published.entries()) {
+  const published = numbered(720);
+  for (const text of published) {
     await pombo.publish('orders', [text]);
-    await pombo.runFor(MINUTE / perMinute);
-    if (index % perMinute === 0) await pombo.sweep();
+    await pombo.runFor(5 * SECOND);
+    if (Number(text.slice(1)) % 12 === 0) await pombo.sweep();
   }
   expect(webhook.requests.length).toBeGreaterThan(55);
   expect(webhook.requests.length).toBeLessThan(80);

@@ -32,7 +32,8 @@ test.each([
   [50, 1],
   [150, 2],
 ])('at %i batches a second a subscription has %i shards', async (rate, shards) => {
-  const pombo = await startPombo({ shardGrowth: DYNAMODB_SHARD_GROWTH });
+  // A world turns growth off, and this gives the service its own default back.
+  const pombo = await startPombo({ shardGrowth: undefined });
   await pombo.createPair();
   pombo.clock.advance(DYNAMODB_SHARD_GROWTH.windowMs - (pombo.clock.nowMs() % DYNAMODB_SHARD_GROWTH.windowMs));
   for (let second = 0; second < 5; second++, pombo.clock.advance(SECOND)) await publishSingly(pombo, rate);
