@@ -124,18 +124,22 @@ describe('an ordering key stays whole and in order when an instance dies at any 
     return texts(await pombo.drain('billing'));
   }
 
-  test('a publish', () =>
+  test.each([
+    ['one batch', ALL.slice(0, 2), 6],
+    ['two batches', ALL, 8],
+  ])('a publish of %s', (_, sent, atLeast) =>
     crashAtEachCall({
-      atLeast: 8,
+      atLeast,
       arrange: create,
-      act: publish,
+      act: (pombo) => pombo.publish('orders', keyed('k', sent)),
       async check(pombo, { returned }) {
         // A confirmed publish must not need the next one to announce its key.
-        if (returned) expect(texts(await pombo.drain('billing'))).toEqual(ALL);
+        if (returned) expect(texts(await pombo.drain('billing'))).toEqual(sent);
         const received = await publishLastAndDrain(pombo);
-        expect(received).toEqual([...(returned ? [] : ALL.slice(0, received.length - 1)), 'last']);
+        expect(received).toEqual([...(returned ? [] : sent.slice(0, received.length - 1)), 'last']);
       },
-    }));
+    }),
+  );
 
   test('a pull', () =>
     crashAtEachCall({
