@@ -13,7 +13,7 @@ const FLAGS = [
 
 const onPath = (name) => process.env.PATH.split(delimiter).map((folder) => join(folder, name));
 
-/** The headless shell is Chromium without its own interface, and takes half the time. */
+/** The headless shell is Chromium without its own interface, and is quicker. */
 const candidates = process.env.CHROMIUM
   ? [process.env.CHROMIUM]
   : ['chromium-headless-shell', 'chromium'].flatMap(onPath);

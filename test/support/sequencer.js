@@ -4,14 +4,11 @@ import { BaseSequencer } from 'vitest/node';
 const PROJECTS = ['isolated', 'shared', 'proxy', 'embedded'];
 
 /**
- * These come after a project's other files, since they slow down a worker for good: CDK fills its heap, and Playwright
- * turns on async hooks, which cost time at every `await`.
+ * The console's files come after their project's others. Playwright turns on async hooks for good, and those cost the
+ * worker time at every later `await`.
  */
-const LAST_FOLDERS = ['stack', 'console'];
-
 const rankOf = ({ project, moduleId }) =>
-  PROJECTS.indexOf(project.name) * (LAST_FOLDERS.length + 1) +
-  LAST_FOLDERS.findIndex((folder) => moduleId.includes(`/test/${folder}/`));
+  2 * PROJECTS.indexOf(project.name) + Number(moduleId.includes('/test/console/'));
 
 export class SuiteOrder extends BaseSequencer {
   async sort(files) {
