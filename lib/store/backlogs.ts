@@ -38,6 +38,11 @@ export interface BackfillSource extends BacklogAddress, Scan {
   /** Whether every message in the source is known to pass the target's filter, so that no body need be read. */
   isFiltered: boolean;
   /**
+   * Set on a subscription's own backlog, if the archives among the earlier sources retain what is published from this
+   * time on. Where they lack such a batch, its publish has yet to reach them, so its acked messages are copied from here.
+   */
+  retainedFromMs?: number | undefined;
+  /**
    * Set if another backfill already keeps this source from being erased, so that this one need not. If C fills from B
    * while B is still filling from A, then C's sources are A, which is inherited, and B.
    */

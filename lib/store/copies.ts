@@ -21,6 +21,8 @@ import { formatIndexes } from './lease-codec.js';
 /** What is to be copied of one entry. Its `members` are the indexes in the batch of the messages to copy. */
 export interface Copy extends EntryContent {
   batch: EntryAddress['batch'];
+  /** If set, a target that has nothing of the batch yet gets these members, which include the acked ones. */
+  membersIfNew?: readonly number[] | undefined;
 }
 
 /** With ordering, a key's entries queue in what is called a lane. `lanePosition` is set if the source was in one. */
@@ -53,24 +55,28 @@ export class Copies {
     this.#skipDamaged = skipDamaged(log);
   }
 
-  /** Returns the unacked part of each entry among the items. An entry that cannot be read is taken whole. */
-  async unackedOf(backlogId: string, items: readonly EntryItem[]): Promise<Copy[]> {
-    const copies = items.map((item) => this.#copyOf(backlogId, item)).filter((copy) => copy !== undefined);
+  /**
+   * Returns the unacked part of each entry among the items. An entry that cannot be read is taken whole. Batches that
+   * were published from `retainedFromMs` on are given `membersIfNew`.
+   */
+  async unackedOf(backlogId: string, items: readonly EntryItem[], retainedFromMs = Infinity): Promise<Copy[]> {
+    const copies = items.flatMap((item) => this.#copyOf(backlogId, item, retainedFromMs) ?? []);
     const byLane = groupBy(copies, ({ lanePosition }) => lanePosition?.lane);
     const unacked = await mapConcurrently(byLane, ([lane, group]) => this.#withoutAcksOfLane(backlogId, lane, group));
     return unacked.flat().filter(({ members }) => members.length > 0);
   }
 
   /** Returns undefined for an acked entry, or an item whose key is not an entry's. */
-  #copyOf(backlogId: string, item: EntryItem): SourceCopy | undefined {
+  #copyOf(backlogId: string, item: EntryItem, retainedFromMs: number): SourceCopy | undefined {
     if (isTombstone(item)) return undefined;
     const address = parseEntryKey(item.sk);
     if (!address) return this.#skipDamaged(damagedKey(item));
     const { batch, lanePosition } = address;
-    const members = this.#membersToCopy({ backlogId, ...address }, item);
+    const { all, unacked: members } = this.#membersOf({ backlogId, ...address }, item);
+    const membersIfNew = batch.publishTimeMs >= retainedFromMs ? all : undefined;
     const order = this.#orderToCopy(lanePosition, item);
     const { body, areDeadLetters, origin, onlyFor } = item;
-    return { batch, lanePosition, members, body, order, areDeadLetters, origin, onlyFor };
+    return { batch, lanePosition, members, membersIfNew, body, order, areDeadLetters, origin, onlyFor };
   }
 
   /**
@@ -85,13 +91,15 @@ export class Copies {
     return undefined;
   }
 
-  #membersToCopy(address: EntryAddress, item: EntryItem): number[] {
+  #membersOf(address: EntryAddress, item: EntryItem): { all: readonly number[]; unacked: number[] } {
     try {
-      return unackedMembers(decodeEntry(address, item));
+      const entry = decodeEntry(address, item);
+      return { all: entry.members, unacked: unackedMembers(entry) };
     } catch (error) {
       // The damaged entry's acks are unknown, so all its messages are copied: a duplicate is better than a loss.
       this.#skipDamaged(error);
-      return range(address.batch.messageCount);
+      const all = range(address.batch.messageCount);
+      return { all, unacked: all };
     }
   }
 
@@ -112,8 +120,9 @@ export class Copies {
   }
 
   /** Creates the entry, or merges the copy into the one that is there. Returns false if it must be retried. */
-  async merge(address: EntryAddress, content: EntryContent, target: BacklogTarget): Promise<boolean> {
-    if (await this.#entries.add(address, content, target)) return true;
+  async merge(address: EntryAddress, content: Omit<Copy, 'batch'>, target: BacklogTarget): Promise<boolean> {
+    const { membersIfNew = content.members } = content;
+    if (await this.#entries.add(address, { ...content, members: membersIfNew }, target)) return true;
     const entry = await this.#entries.get(address).catch((error) => {
       this.#skipDamaged(error);
       return 'damaged' as const;

@@ -109,3 +109,16 @@ export function endRetentionPeriod(topic: TopicRecord, nowMs: number): TopicReco
   const relevant = (topic.pastRetentions ?? []).filter(({ untilMs }) => untilMs > nowMs - LONGEST_RETENTION_MS);
   return [...relevant, { retentionMs: retentionMs(topic), untilMs: nowMs }].slice(-MOST_PAST_RETENTIONS);
 }
+
+/**
+ * A message that was published from the returned time on is retained after its ack, by the subscription or by the topic.
+ * Returns undefined if neither retains acked messages.
+ */
+export function retainedFromMs(subscription: SubscriptionRecord, topic: TopicRecord | undefined, nowMs: number) {
+  const startsMs = subscription.archiveId ? [archiveCutoffMs(subscription, topic, nowMs) + 1] : [];
+  if (topic?.archiveId) {
+    const turnedOnAtMs = topic.pastRetentions?.findLast((period) => period.retentionMs === 0)?.untilMs ?? 0;
+    startsMs.push(Math.max(turnedOnAtMs, topicCutoffMs(topic, nowMs) + 1));
+  }
+  return startsMs.length > 0 ? Math.min(...startsMs) : undefined;
+}

@@ -54,7 +54,7 @@ function copierFor(context: Service, route: Route, onCopied: (batch: Batch) => v
   const { owner, filter } = route.target;
   const growTarget = growerOf(context, route.target);
   return async (entries: EntryItem[]) => {
-    const unacked = meantFor(owner, await context.store.copies.unackedOf(source.id, entries));
+    const unacked = meantFor(owner, await context.store.copies.unackedOf(source.id, entries, source.retainedFromMs));
     // `isFiltered` says that all the source's messages are already known to pass the target's filter.
     const wanted = source.isFiltered ? unacked : await narrowTo(context, filter, unacked);
     const target = await growTarget(wanted);

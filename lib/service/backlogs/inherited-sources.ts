@@ -27,6 +27,8 @@ const mergeMentions = (mentions: [BackfillSource, ...BackfillSource[]]): Backfil
   publishedFromMs: Math.min(...mentions.map(({ publishedFromMs = 0 }) => publishedFromMs)),
   // This keeps those limits, but searches the whole backlog for messages within them, as some are stored out of order.
   isFromStart: mentions.some(({ isFromStart }) => isFromStart) || undefined,
+  // An archive that is still being filled from this backlog lacks batches for that reason, and not for a slow publish.
+  retainedFromMs: mentions.every(({ retainedFromMs }) => retainedFromMs) ? mentions[0].retainedFromMs : undefined,
   // B's backfill keeps an inherited source from being erased. If C also reads it directly, C's must do so itself.
   isInherited: mentions.every(({ isInherited }) => isInherited) || undefined,
 });

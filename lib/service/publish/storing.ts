@@ -8,6 +8,7 @@
 import type { Origin } from '../../model/delivery/dead-letters.js';
 import { type LanePosition, laneOf } from '../../model/delivery/ordering.js';
 import { type Batch, LARGEST_BATCH, packBatches, USUAL_BATCH } from '../../model/messages/batch.js';
+import { DEDUP_WINDOW_MS } from '../../model/messages/deduplication.js';
 import { matching } from '../../model/messages/filter.js';
 import type { MessageContent } from '../../model/messages/messages.js';
 import { collectionOf } from '../../model/names.js';
@@ -160,6 +161,13 @@ async function addToBacklogs(context: Service, backlogs: Backlog[], batches: Out
   await mapConcurrently(shares, (share) => addShare(context, share, batches[0]?.order?.lane, options));
 }
 
+/**
+ * A deduplicated batch can be stored again by whoever finishes its publish. Once its ids have expired, others may take
+ * them, and it then has fewer members than at first. Half the window is left for clocks that differ.
+ */
+const hasAllItsMembers = ({ batch, members }: Outgoing, nowMs: number) =>
+  !members || members.length === batch.messageCount || nowMs < batch.publishTimeMs + DEDUP_WINDOW_MS / 2;
+
 /** Writes one backlog's entries, and wakes its consumers. `keyLane` is set if the messages have an ordering key. */
 async function addShare(
   context: Service,
@@ -176,7 +184,8 @@ async function addShare(
   const lane = backlog.ordered ? keyLane : undefined;
   const recordedOnlyFor = onlyForToRecord(backlog, onlyFor);
   const areDeadLetters = origin ? true : undefined;
-  const addEntry = async ({ outgoing: { batch, order, body, members: onlySome }, members }: Wanted) => {
+  const addEntry = async ({ outgoing, members }: Wanted) => {
+    const { batch, order, body } = outgoing;
     if (!body) throw new Error('The body has not been written.');
     // Only an ordered backlog files the entry in a lane. Any keeps `order`, as a seek may copy it to an ordered one.
     const address = { backlogId: backlog.id, batch, lanePosition: lane ? order : undefined };
@@ -186,8 +195,8 @@ async function addShare(
       backlog,
     );
     // A seek or a snapshot can overtake a slow publish, and copy only a part of the batch to an archive first.
-    const isWholePublished = !onlySome || onlySome.length === batch.messageCount;
-    if (!isNew && backlog.kind === 'archive' && isWholePublished) await store.copies.complete(address, members);
+    if (!isNew && backlog.kind === 'archive' && hasAllItsMembers(outgoing, clock.nowMs()))
+      await store.copies.complete(address, members);
   };
   await mapConcurrently(wanted, addEntry);
   // Announcing creates the lane's own item, or marks it as changed, so that consumers find the new entries.

@@ -5,7 +5,13 @@
 import { timestampMs } from '@bufbuild/protobuf/wkt';
 import { checkRange, failedPrecondition, invalidArgument } from '../../model/errors.js';
 import type { Span } from '../../model/messages/batch.js';
-import { archiveCutoffMs, keptAfter, subscriptionCutoffMs, topicCutoffMs } from '../../model/resources/retention.js';
+import {
+  archiveCutoffMs,
+  keptAfter,
+  retainedFromMs,
+  subscriptionCutoffMs,
+  topicCutoffMs,
+} from '../../model/resources/retention.js';
 import type { SubscriptionRecord } from '../../model/resources/subscription.js';
 import type { TopicRecord } from '../../model/resources/topic.js';
 import type { SeekRequest } from '../../proto/gen/google/pubsub/v1/pubsub_pb.js';
@@ -69,7 +75,13 @@ function sourcesForTime(
   // Messages are sorted by when they are due, but the older format 3 sorted them by when they were published. A backlog
   // that may still have such sort keys is read from its start, except in a purge, which drops scheduled messages.
   const isFromStart = !isPurge(timeMs, nowMs) && mayHaveFormat3SortKeys(subscription);
-  sources.push({ ...addressOf(subscription, backlogId), ...span, isFromStart, isFiltered: true });
+  sources.push({
+    ...addressOf(subscription, backlogId),
+    ...span,
+    isFromStart,
+    isFiltered: true,
+    retainedFromMs: retainedFromMs(subscription, topic, nowMs),
+  });
   return sources;
 }
 

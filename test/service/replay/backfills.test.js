@@ -113,32 +113,45 @@ test('a publish whose entry lands after the backfill has read its source is not 
   expect(texts(await pombo.drain('billing'))).toEqual(['slow']);
 });
 
-test.each([false, true])(
-  'a message acked before its slow publish reaches the archive is retained (ids: %s)',
-  async (hasIds) => {
+const RETAINERS = [
+  ['the subscription', (pombo) => pombo.updateSubscription('billing', { retainAckedMessages: true })],
+  ['the topic', (pombo) => pombo.updateTopic('orders', { messageRetentionDuration: { seconds: 3600 } })],
+];
+
+describe.each(RETAINERS)('when %s retains acked messages', (_, retain) => {
+  test.each(['', 'key'])('a seek finds one that its slow publish has yet to archive (key: %j)', async (key) => {
     const { holdNext, through } = gate();
     const pombo = await startPombo();
     const slow = await pombo.world.startServer({ through });
-    await pombo.createPair({ retainAckedMessages: true });
-    const { archiveId } = await pombo.context.store.subscriptions.get(pombo.subscription('billing'));
-    const held = holdNext(callOn('PutItem', `entries#${archiveId}`));
-    const published = slow.publish(
-      'orders',
-      ['acked', 'unacked'].map((text) => ({
-        data: Buffer.from(text),
-        attributes: hasIds ? { pombo_dedup_id: text } : {},
-      })),
-    );
+    await pombo.createPair({ enableMessageOrdering: true });
+    await retain(pombo);
+    const { subscriptions, topics } = pombo.context.store;
+    const owners = [await subscriptions.get(pombo.subscription('billing')), await topics.get(pombo.topic('orders'))];
+    const held = holdNext(callOn('PutItem', `entries#${owners.find((one) => one.archiveId).archiveId}`));
+    const published = slow.publish('orders', keyed(key, ['acked', 'unacked']));
     const release = await held;
     await pombo.ack('billing', await pombo.pullExactly('billing', 1));
-    // This copies the rest of the batch to the archive, ahead of the publish.
     await pombo.seekToTime('billing', 0);
     release();
     await published;
+    expect(texts(await pombo.drain('billing'))).toEqual(['acked', 'unacked']);
     await pombo.seekToTime('billing', 0);
     expect(texts(await pombo.drain('billing'))).toEqual(['acked', 'unacked']);
-  },
-);
+  });
+
+  test('a seek leaves out the part of a batch that was acked before that began', async () => {
+    const pombo = await startPombo();
+    await pombo.createPair();
+    await pombo.publish('orders', ['acked', 'unacked']);
+    await pombo.ack('billing', await pombo.pullExactly('billing', 1));
+    pombo.clock.advance(1);
+    await retain(pombo);
+    await pombo.seekToTime('billing', 0);
+    expect(texts(await pombo.drain('billing'))).toEqual(['unacked']);
+  });
+});
+
+const withId = (data, id, attributes) => ({ data, attributes: { pombo_dedup_id: id, ...attributes } });
 
 test("a snapshot gets all of a slow publish, even if it first copied a filtered subscription's part", async () => {
   const [publishGate, copyGate] = [gate(), gate()];
@@ -153,8 +166,14 @@ test("a snapshot gets all of a slow publish, even if it first copied a filtered 
   const creating = pombo.createSnapshot('saved', 'billing');
   const copy = await copying;
   const { archiveId } = await pombo.context.store.snapshots.get(pombo.snapshot('saved'));
+  // A rival takes the last message's id, so that even the whole publish is only a part of its batch.
+  let idsTaken = 0;
+  const heldId = publishGate.holdNext((call) => callOn('PutItem', 'originals#')(call) && ++idsTaken === 2);
+  const published = slow.publish('orders', [withId('red', 'a', { red: '' }), 'plain', withId('repeat', 'b')]);
+  const takeId = await heldId;
+  await pombo.publish('orders', [withId('rival', 'b')]);
   const held = publishGate.holdNext(callOn('PutItem', `entries#${archiveId}`));
-  const published = slow.publish('orders', [{ data: Buffer.from('red'), attributes: { red: '' } }, 'plain']);
+  takeId();
   const release = await held;
   await pombo.pullExactly('billing', 1);
   copy();
@@ -162,7 +181,7 @@ test("a snapshot gets all of a slow publish, even if it first copied a filtered 
   release();
   await published;
   await pombo.seekToSnapshot('audit', 'saved');
-  expect(texts(await pombo.drain('audit'))).toEqual(['red', 'plain']);
+  expect(texts(await pombo.drain('audit')).sort()).toEqual(['plain', 'red', 'rival']);
 });
 
 test('a publish that completes an entry too late does not bring it back once it is erased', async () => {
