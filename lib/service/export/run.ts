@@ -37,8 +37,8 @@ import { type Round, writeRound } from './writing.js';
 const RUN_LIMIT_MS = 4 * MINUTE_MS;
 /** A failure that lasts this long is shown to the user, whatever its cause. */
 const LASTING_FAILURE_MS = MINUTE_MS;
-/** A message can take this long to show in the table's index of due messages, which is what a check reads. */
-const INDEX_LAG_MS = SECOND_MS;
+/** A check reads the table's index of due messages, which lags, so the quiet ends this long before the next one. */
+const LAG_ALLOWANCE_MS = SECOND_MS;
 
 /** A system error's message names paths on the server, so only its code is shown. */
 function describeFailure(error: unknown): string {
@@ -100,7 +100,7 @@ export class ExportRun {
     }
     const nextMs = clock.nowMs() + Math.max(waitMs, 0);
     // Until `quietUntilMs` publishers need not wake a worker, since the check at `nextMs` will see their messages.
-    state.quietUntilMs = nextMs - INDEX_LAG_MS;
+    state.quietUntilMs = nextMs - LAG_ALLOWANCE_MS;
     await this.#workerLease.release(nextMs, { mindsSkew: true });
   }
 

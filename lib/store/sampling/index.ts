@@ -27,7 +27,7 @@ const MOST_BLOCKS = {
 const FIRST_PAGE_ITEMS = 12;
 /** A period that is sampled needs an end, and no message can be scheduled this far ahead. */
 const BEYOND_ANY_SCHEDULE_MS = 2 * LONGEST_RETENTION_MS;
-/** Up to 16 due rows may belong to batches that are leased, so one more is read to find the oldest that is ready. */
+/** A pull that finds under 16 due rows leaves those that it leases among them, so this many are read to get past. */
 const OLDEST_ROWS_TO_READ = 17;
 /** This many rows that are not yet due are read, to find the next message that will be. */
 const NEXT_ROWS_TO_READ = 2;
