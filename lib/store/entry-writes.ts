@@ -136,7 +136,9 @@ export function plainAcksWrite(entry: Entry, acks: Leases): EntryWrite {
 export function tombstoneWrite(entry: Entry, lastAcks: Leases, expiresAtSec: number): EntryWrite {
   const { update, conditions } = tokensWrite(entry, lastAcks);
   update.push(set('expiresAtSec', expiresAtSec), remove('body'), remove('dueShard'), remove('dueAtMs'));
-  return { update, conditions };
+  // The entry might have been deleted and put back as new since it was read. Without a body it would then look damaged.
+  const noneIsFresh = atLeast('cursor', entry.members.length);
+  return { update, conditions: [...conditions, noneIsFresh] };
 }
 
 /** Makes the entry due later, unless a write since the read, such as a nack, has made a message ready sooner. */

@@ -156,6 +156,20 @@ test("a push worker's acquisition and renewal do not cut its lease short", async
   expect(await WorkerLease.acquire(pombo.context, address, 0)).toBeUndefined();
 });
 
+test('a late tombstone does not damage an entry that a late put has brought back', async () => {
+  const { pombo, landLate } = await start();
+  await pombo.createPair();
+  await pombo.publish('orders', ['a']);
+  const received = await pombo.pullExactly('billing', 1);
+  const { entries } = pombo.context.store;
+  const [{ pk, sk }] = await pombo.world.items('entries#');
+  const delivered = await entries.get({ backlogId: pk.S.split('#')[1], ...parseEntryKey(sk.S) });
+  await pombo.ack('billing', received);
+  await landLate(callOn('PutItem', 'entries#'));
+  await entries.tombstone(delivered, new Map(), pombo.clock.nowMs());
+  expect(texts(await pombo.drain('billing'))).toEqual(['a']);
+});
+
 test('a late lease does not damage a copy of its entry that has fewer messages', async () => {
   const pombo = await startPombo();
   await pombo.createPair();

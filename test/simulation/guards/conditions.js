@@ -11,6 +11,7 @@ export const CONDITIONS = {
     'the cursor has not moved': "«equal('cursor', entry.cursor)»",
     'a nack does not postpone': "«atLeast('dueAtMs', dueAtMs)»",
     'acked leases are unchanged': 'closedTokens.map((token) => «leaseUnchanged(entry, token)»)',
+    'a tombstone has nothing fresh': "«atLeast('cursor', entry.members.length)»",
     'no nack came before a postponement': '«equal(DUE_VERSION, entry.item[DUE_VERSION] ?? 0)»',
     'swapped leases are unchanged': '[...tokens].map((token) => «leaseUnchanged(entry, token)»)',
   },
