@@ -111,8 +111,8 @@ export function endRetentionPeriod(topic: TopicRecord, nowMs: number): TopicReco
 }
 
 /**
- * A message that was published from the returned time on is retained after its ack, by the subscription or by the topic.
- * Returns undefined if neither retains acked messages.
+ * Every batch that was published from the returned time on, and is not yet wholly acked, belongs in the subscription's
+ * archive or the topic's. Returns undefined if neither has an archive.
  */
 export function retainedFromMs(subscription: SubscriptionRecord, topic: TopicRecord | undefined, nowMs: number) {
   const startsMs = subscription.archiveId ? [archiveCutoffMs(subscription, topic, nowMs) + 1] : [];

@@ -13,6 +13,8 @@ const inherit = (inner: BackfillSource, outer: BackfillSource): BackfillSource =
   // A message must pass both backfills' limits, on when it was first due and on when it was published.
   fromMs: Math.max(inner.fromMs, outer.fromMs),
   publishedFromMs: Math.max(inner.publishedFromMs ?? 0, outer.publishedFromMs ?? 0),
+  // Acked messages come back only if both seeks find them retained.
+  retainedFromMs: inner.retainedFromMs && outer.retainedFromMs && Math.max(inner.retainedFromMs, outer.retainedFromMs),
   // C need not apply its filter to A if all of A passes B's filter, and all of B passes C's.
   isFiltered: inner.isFiltered && outer.isFiltered,
   isInherited: true,

@@ -34,6 +34,11 @@ async function publishAndAckHalf(pombo) {
   pombo.clock.advance(1);
 }
 
+async function putToArchiveOf({ context: { store }, subscription, topic }) {
+  const owners = [await store.subscriptions.get(subscription('billing')), await store.topics.get(topic('orders'))];
+  return callOn('PutItem', `entries#${owners.find((one) => one.archiveId).archiveId}`);
+}
+
 const RETAINERS = [
   ['the subscription', retainOnSubscription],
   ['the topic', (pombo) => retainOnTopic(pombo, 3600)],
@@ -46,9 +51,7 @@ describe.each(RETAINERS)('when %s retains acked messages', (_, retain) => {
     const slow = await pombo.world.startServer({ through });
     await pombo.createPair({ enableMessageOrdering: true, filter: 'NOT attributes:hidden' });
     await retain(pombo);
-    const { subscriptions, topics } = pombo.context.store;
-    const owners = [await subscriptions.get(pombo.subscription('billing')), await topics.get(pombo.topic('orders'))];
-    const held = holdNext(callOn('PutItem', `entries#${owners.find((one) => one.archiveId).archiveId}`));
+    const held = holdNext(await putToArchiveOf(pombo));
     const hidden = { data: 'hidden', orderingKey: key, attributes: { hidden: '' } };
     const published = slow.publish('orders', [...keyed(key, ['acked', 'unacked']), hidden]);
     const release = await held;
@@ -60,6 +63,24 @@ describe.each(RETAINERS)('when %s retains acked messages', (_, retain) => {
     expect(Number((await operate(pombo, 'billing', 'stats')).unacked)).toBe(2);
     expect(texts(await pombo.drain('billing'))).toEqual(['acked', 'unacked']);
     await pombo.seekToTime('billing', 0);
+    expect(texts(await pombo.drain('billing'))).toEqual(['acked', 'unacked']);
+  });
+
+  test('so does a seek that replaces an unfinished one', async () => {
+    const { holdNext, through } = gate();
+    const pombo = await startPombo();
+    const slow = await pombo.world.startServer({ through });
+    await pombo.createPair();
+    await retain(pombo);
+    const archiving = holdNext(await putToArchiveOf(pombo));
+    const published = slow.publish('orders', ['acked', 'unacked']);
+    const archive = await archiving;
+    await pombo.ack('billing', await pombo.pullExactly('billing', 1));
+    const copying = holdNext(callOn('PutItem', 'entries#'));
+    const seeking = slow.seekToTime('billing', 0);
+    const copy = await copying;
+    await pombo.seekToTime('billing', 0);
+    await Promise.all([copy(), seeking, archive(), published]);
     expect(texts(await pombo.drain('billing'))).toEqual(['acked', 'unacked']);
   });
 
@@ -118,6 +139,23 @@ describe('a seek leaves out the acked part of a batch', () => {
     const release = await held;
     await expectOnlyUnacked(pombo).finally(release);
     await retaining;
+  });
+
+  test('that an unfinished seek had yet to read when retention was turned off', async () => {
+    const { holdNext, through } = gate();
+    const pombo = await startPombo();
+    await pombo.createPair();
+    await publishAndAckHalf(pombo);
+    await retainOnSubscription(pombo);
+    const { backlogId } = await pombo.context.store.subscriptions.get(pombo.subscription('billing'));
+    const held = holdNext(
+      ({ action, input }) => action === 'Query' && JSON.stringify(input).includes(`entries#${backlogId}`),
+    );
+    const seeking = (await pombo.world.startServer({ through })).seekToTime('billing', 0);
+    const release = await held;
+    await pombo.updateSubscription('billing', { retainAckedMessages: false });
+    await expectOnlyUnacked(pombo).finally(release);
+    await seeking;
   });
 });
 
