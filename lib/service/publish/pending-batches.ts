@@ -3,7 +3,7 @@
 // 1. The batch is recorded as pending.
 // 2. Each message tries to take its deduplication id, by a conditional write that only one message can win.
 // 3. The winners are added to the topic's backlogs (each subscription's stored messages, and those kept for seeks).
-// Anyone can do the last two steps again. While the ids last, the same messages win, and no backlog gets one twice. So
+// Anyone can do the last two steps again: while the ids last, the same messages win, and stay where they are stored. So
 // if a publish crashes, a repeat that finds its original's batch still pending finishes that batch.
 import { TRY_AGAIN } from '../../model/conflicts.js';
 import type { Batch } from '../../model/messages/batch.js';
