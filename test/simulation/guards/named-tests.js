@@ -6,6 +6,11 @@ const READ_LEASES = 'test/service/read-leases-guards.test.js';
 
 export const NAMED_TESTS = {
   'a redrive reads the tombstone': [LATE_WRITES, 'a letter that is put back is not redriven twice'],
+  'a repeated ack reads the tombstone': [LATE_WRITES, 'a repeated ack is confirmed'],
+  'exports: a file is written before its messages expire': [
+    'test/service/export/expiry.test.js',
+    'as short as maxDuration',
+  ],
   'a retired backlog raises the revision': ['test/service/recovery/races.test.js', 'stops adding to a deleted'],
   "a worker's lease is not cut short": [LATE_WRITES, 'acquisition and renewal do not cut its lease short'],
   'a first lease finds the same members': [LATE_WRITES, 'a late lease does not damage a copy'],
