@@ -9,7 +9,7 @@ import { GUARDS } from './removal.js';
 const LEAST_SHARE_SIMULATED = 0.9;
 
 const { seeds, only } = new Command('guards')
-  .option('--seeds <number>', 'how many seeds a guard may take', wholeNumber, 300)
+  .option('--seeds <number>', 'how many seeds a guard may take', wholeNumber, 500)
   .option('--only <pattern>', 'the guards whose names match')
   .parse()
   .opts();
