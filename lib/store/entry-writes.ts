@@ -56,6 +56,11 @@ function leaseUnchanged(entry: Entry, token: string): Condition {
   return stored === undefined ? absent(leasePath(token)) : equal(leasePath(token), stored);
 }
 
+/** Before a delayed write lands, the entry might be deleted, and then be put back with other members. */
+function membersUnchanged({ item: { members } }: Entry): Condition {
+  return members === undefined ? absent('members') : equal('members', members);
+}
+
 /**
  * Leases the next `count` fresh messages. It starts wherever the cursor stands when the write lands, so rival consumers
  * get different messages. A lease of the whole entry also makes it due when `redeliveryRules` would send it again,
@@ -73,9 +78,7 @@ export function freshLeaseWrite(
     setToSum(leasePath(token), { of: 'cursor', plus: firstLeaseBase(endsAtMs, count) }),
     setToSum('cursor', { of: 'cursor', plus: count }),
   ];
-  // Before a delayed write lands, the entry might be deleted, and then made again with fewer members by a seek's copy.
-  const { members } = entry.item;
-  const sameMembers = members === undefined ? absent('members') : equal('members', members);
+  const sameMembers = membersUnchanged(entry);
   if (count === entry.members.length && redeliveryRules) {
     const dueAtMs = readyAtMs({ token, endsAtMs, attempt: 1, state: 'open' }, redeliveryRules);
     // A repeat of this write fails too, since the first has moved the cursor.
@@ -138,7 +141,7 @@ export function tombstoneWrite(entry: Entry, lastAcks: Leases, expiresAtSec: num
   update.push(set('expiresAtSec', expiresAtSec), remove('body'), remove('dueShard'), remove('dueAtMs'));
   // The entry might have been deleted and put back as new since it was read. Without a body it would then look damaged.
   const noneIsFresh = atLeast('cursor', entry.members.length);
-  return { update, conditions: [...conditions, noneIsFresh] };
+  return { update, conditions: [...conditions, noneIsFresh, membersUnchanged(entry)] };
 }
 
 /** Makes the entry due later, unless a write since the read, such as a nack, has made a message ready sooner. */

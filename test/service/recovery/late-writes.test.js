@@ -170,6 +170,27 @@ test('a late tombstone does not damage an entry that a late put has brought back
   expect(texts(await pombo.drain('billing'))).toEqual(['a']);
 });
 
+test.each([
+  ['more messages', [0], 1],
+  ['some still fresh', [0, 1, 2], 2],
+])('a late tombstone spares a copy of its entry that has %s', async (_, members, pulledCount) => {
+  const pombo = await startPombo();
+  await pombo.createPair();
+  await pombo.publish('orders', [...'abc']);
+  const { entries } = pombo.context.store;
+  const [{ pk, sk }] = await pombo.world.items('entries#');
+  const whole = await entries.get({ backlogId: pk.S.split('#')[1], ...parseEntryKey(sk.S) });
+  await entries.delete(whole);
+  await entries.add(whole, { body: whole.body, members }, { kind: 'pulled' });
+  const received = await pombo.pullExactly('billing', members.length);
+  const delivered = await entries.get(whole);
+  await pombo.ack('billing', received);
+  await entries.add(whole, { body: whole.body, members: [0, 1, 2] }, { kind: 'pulled' });
+  await pombo.pullExactly('billing', pulledCount);
+  await entries.tombstone(delivered, new Map(), pombo.clock.nowMs());
+  expect(texts(await pombo.drain('billing'))).toEqual([...'abc'].slice(pulledCount));
+});
+
 test('a late lease does not damage a copy of its entry that has fewer messages', async () => {
   const pombo = await startPombo();
   await pombo.createPair();

@@ -141,7 +141,10 @@ describe('a seek leaves out the acked part of a batch', () => {
     await retaining;
   });
 
-  test('that an unfinished seek had yet to read when retention was turned off', async () => {
+  test.each([
+    ['was turned off', null],
+    ['passed to the topic', 3600],
+  ])('that an unfinished seek had yet to read when retention %s', async (_, topicSeconds) => {
     const { holdNext, through } = gate();
     const pombo = await startPombo();
     await pombo.createPair();
@@ -154,6 +157,7 @@ describe('a seek leaves out the acked part of a batch', () => {
     const seeking = (await pombo.world.startServer({ through })).seekToTime('billing', 0);
     const release = await held;
     await pombo.updateSubscription('billing', { retainAckedMessages: false });
+    if (topicSeconds) await retainOnTopic(pombo, topicSeconds);
     await expectOnlyUnacked(pombo).finally(release);
     await seeking;
   });

@@ -15,6 +15,7 @@ export const NAMED_TESTS = {
   "a worker's lease is not cut short": [LATE_WRITES, 'acquisition and renewal do not cut its lease short'],
   'a first lease finds the same members': [LATE_WRITES, 'a late lease does not damage a copy'],
   'a tombstone has nothing fresh': [LATE_WRITES, 'a late tombstone does not damage'],
+  'a tombstone finds the same members': [LATE_WRITES, 'a late tombstone spares a copy'],
   'a mended copy is unleased': [LATE_WRITES, 'the mending of a damaged copy leaves nothing'],
   'a completed entry exists': ['test/service/replay/backfills.test.js', 'completes an entry too late'],
   'a merged copy is unchanged': [LATE_WRITES, 'a merge of two copies does not take back'],
